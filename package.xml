@@ -1,0 +1,30 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>trt_detector</name>
+  <version>0.1.0</version>
+  <description>YOLO object detection with TensorRT on the DLA or GPU, and optical flow beside it.</description>
+  <maintainer email="maintainers@example.com">trt_detector maintainers</maintainer>
+  <license>Apache-2.0</license>
+
+  <exec_depend>cv_bridge</exec_depend>
+  <exec_depend>diagnostic_msgs</exec_depend>
+  <exec_depend>launch</exec_depend>
+  <exec_depend>launch_ros</exec_depend>
+  <exec_depend>python3-numpy</exec_depend>
+  <exec_depend>python3-opencv</exec_depend>
+  <exec_depend>python3-yaml</exec_depend>
+  <exec_depend>rcl_interfaces</exec_depend>
+  <exec_depend>rclpy</exec_depend>
+  <exec_depend>ros2launch</exec_depend>
+  <exec_depend>sensor_msgs</exec_depend>
+  <exec_depend>std_msgs</exec_depend>
+  <exec_depend>vision_msgs</exec_depend>
+
+  <test_depend>lifecycle_msgs</test_depend>
+  <test_depend>python3-pytest</test_depend>
+  <test_depend>python3-pytest-timeout</test_depend>
+
+  <export>
+    <build_type>ament_python</build_type>
+  </export>
+</package>

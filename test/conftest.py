@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from support.emulated_gpu import EmulatedGpu, emulator_works
+from trt_detector.core.errors import DeviceUnavailableError
+from trt_detector.gpu.discovery import BINDINGS, open_gpu
+
+os.environ.update(
+    ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
+    ROS_DOMAIN_ID=str(20 + os.getpid() % 80),
+    TRT_DETECTOR_OFFLINE="1",
+)
+if os.environ.get("ROS_DISTRO") == "humble":
+    os.environ["ROS_LOCALHOST_ONLY"] = "1"
+
+REAL_GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in BINDINGS]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keep out of the user's cache. TRT_DETECTOR_TEST_CACHE names one to reuse between runs."""
+    folder = os.environ.get("TRT_DETECTOR_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    os.environ["TRT_DETECTOR_CACHE"] = str(folder)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRT_DETECTOR_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def _open(binding):
+    if binding == "emulated":
+        if not emulator_works():
+            pytest.skip("the kernel emulator needs g++ with _Float16")
+        return EmulatedGpu()
+    try:
+        return open_gpu(binding)
+    except DeviceUnavailableError:
+        pytest.skip(f"no GPU through {binding}")
+
+
+@pytest.fixture(params=["emulated", *REAL_GPUS])
+def gpu(request):
+    """The kernels on the CPU emulator, and on the GPU through each binding."""
+    return _open(request.param)
+
+
+@pytest.fixture(params=REAL_GPUS)
+def real_gpu(request):
+    return _open(request.param)
+
+
+@pytest.fixture
+def emulated_gpu():
+    return _open("emulated")

@@ -1,0 +1,188 @@
+// Runs CUDA kernels on one CPU core, so that machines without a GPU test the real kernel source.
+// Blocks run in turn. A thread that must wait (a barrier, a shuffle) is parked on its own stack.
+#include <math.h>
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __constant__
+#define __shared__ static
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(bytes) alignas(bytes)
+
+using std::max;
+using std::min;
+
+struct dim3 { int x, y, z; };
+struct int2 { int x, y; };
+struct float2 { float x, y; };
+struct float3 { float x, y, z; };
+struct float4 { float x, y, z, w; };
+inline int2 make_int2(int x, int y) { return {x, y}; }
+inline float2 make_float2(float x, float y) { return {x, y}; }
+inline float3 make_float3(float x, float y, float z) { return {x, y, z}; }
+inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+
+static dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+template <class To, class From> To bits_as(From value) {
+  To result{};
+  std::memcpy(&result, &value, min(sizeof(To), sizeof(From)));
+  return result;
+}
+inline unsigned __float_as_uint(float value) { return bits_as<unsigned>(value); }
+inline float __uint_as_float(unsigned bits) { return bits_as<float>(bits); }
+inline float half_to_float(unsigned short bits) { return bits_as<_Float16>(bits); }
+inline unsigned short float_to_half(float value) { return bits_as<unsigned short>((_Float16)value); }
+inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+inline float __fdividef(float a, float b) { return a / b; }
+template <class T> T __ldg(const T* address) { return *address; }
+template <class T> T atomicAdd(T* address, T value) { return std::exchange(*address, *address + value); }
+template <class T> T atomicOr(T* address, T value) { return std::exchange(*address, *address | value); }
+template <class T> T atomicMax(T* address, T value) { return std::exchange(*address, max(*address, value)); }
+
+namespace emulator {
+
+struct Barrier {
+  int arrived = 0, round = 0;
+  unsigned long long offered[32], agreed[32];
+};
+
+struct Fiber {
+  std::vector<char> stack = std::vector<char>(64 << 10);
+  jmp_buf resume;
+  const Barrier* waits_at = nullptr;
+  int round = 0, thread = 0;
+  bool started = false;
+};
+
+static std::vector<std::unique_ptr<Fiber>> fibers;
+static std::map<std::pair<int, unsigned>, Barrier> warp_barriers;
+static Barrier block_barrier;
+static Fiber* running;
+static jmp_buf scheduler;
+static int thread_count, next_thread, finished;
+static void (*kernel_body)(void**);
+static void** kernel_arguments;
+
+inline void become(int thread) {
+  running->thread = thread;
+  threadIdx = {thread % blockDim.x, thread / blockDim.x % blockDim.y, thread / (blockDim.x * blockDim.y)};
+}
+
+__attribute__((noinline)) static void park() {
+  if (!_setjmp(running->resume)) _longjmp(scheduler, 1);
+}
+
+inline void open(Barrier& barrier) {
+  barrier.arrived = 0;
+  barrier.round++;
+  std::memcpy(barrier.agreed, barrier.offered, sizeof barrier.agreed);
+}
+
+inline void arrive(Barrier& barrier, int expected) {
+  if (++barrier.arrived == expected) return open(barrier);
+  running->waits_at = &barrier;
+  running->round = barrier.round;
+  park();
+  running->waits_at = nullptr;
+  become(running->thread);
+}
+
+static void fiber_main() {
+  for (;; park()) {
+    while (next_thread < thread_count) {
+      become(next_thread++);
+      kernel_body(kernel_arguments);
+      finished++;
+      if (block_barrier.arrived && block_barrier.arrived == thread_count - finished) open(block_barrier);
+    }
+  }
+}
+
+__attribute__((noinline)) static void run(Fiber& fiber) {
+  running = &fiber;
+  if (_setjmp(scheduler)) return;
+  if (std::exchange(fiber.started, true)) _longjmp(fiber.resume, 1);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fiber.stack.data(), 0, fiber.stack.size()};
+  makecontext(&context, fiber_main, 0);
+  setcontext(&context);
+}
+
+// Returns false if the block's threads wait for each other for ever.
+static bool run_block() {
+  next_thread = finished = 0;
+  size_t used = 0;
+  while (next_thread < thread_count) {
+    if (used == fibers.size()) fibers.emplace_back(new Fiber);
+    run(*fibers[used++]);
+  }
+  for (bool moved = true; finished < thread_count;) {
+    if (!std::exchange(moved, false)) return false;
+    for (size_t i = 0; i < used; i++) {
+      Fiber& fiber = *fibers[i];
+      if (fiber.waits_at && fiber.waits_at->round != fiber.round) run(fiber), moved = true;
+    }
+  }
+  return true;
+}
+
+static bool launch(void (*body)(void**), const int* shape, void** arguments) {
+  gridDim = {shape[0], shape[1], shape[2]};
+  blockDim = {shape[3], shape[4], shape[5]};
+  thread_count = blockDim.x * blockDim.y * blockDim.z;
+  kernel_body = body;
+  kernel_arguments = arguments;
+  if (thread_count < 1 || thread_count > 1024 || gridDim.x * gridDim.y * gridDim.z < 1) return false;
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+        if (!run_block()) return false;
+  return true;
+}
+
+template <class... Types, size_t... index>
+void call(void (*kernel)(Types...), void** arguments, std::index_sequence<index...>) {
+  kernel(*static_cast<Types*>(arguments[index])...);
+}
+template <class... Types> void call(void (*kernel)(Types...), void** arguments) {
+  call(kernel, arguments, std::index_sequence_for<Types...>());
+}
+
+inline int lane() { return running->thread % 32; }
+
+template <class T> T exchange(unsigned mask, T value, int from_lane) {
+  Barrier& barrier = warp_barriers[{running->thread / 32, mask}];
+  barrier.offered[lane()] = bits_as<unsigned long long>(value);
+  arrive(barrier, __builtin_popcount(mask));
+  return bits_as<T>(barrier.agreed[from_lane]);
+}
+
+}  // namespace emulator
+
+inline void __syncthreads() {
+  emulator::arrive(emulator::block_barrier, emulator::thread_count - emulator::finished);
+}
+inline void __syncwarp(unsigned mask = ~0u) { emulator::exchange(mask, 0, 0); }
+template <class T> T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+  return emulator::exchange(mask, value, emulator::lane() / width * width + lane % width);
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int = 32) {
+  return emulator::exchange(mask, value, emulator::lane() ^ bits);
+}
+
+#define EXPORT_KERNEL(name)                                                                        \
+  extern "C" bool launch_##name(const int* shape, void** arguments) {                              \
+    return emulator::launch([](void** values) { emulator::call(name, values); }, shape, arguments); \
+  }

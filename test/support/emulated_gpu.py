@@ -1,0 +1,174 @@
+"""A `Gpu` in host memory, which runs the real kernel source through cuda_on_cpu.h."""
+
+import collections
+import contextlib
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from trt_detector.core.cache import CacheEntry, sha256
+from trt_detector.core.errors import GpuError
+from trt_detector.gpu.binding import Gpu, GpuInfo, PackedArguments, Resource
+
+HEADER = Path(__file__).with_name("cuda_on_cpu.h").read_text()
+GUARD = 256
+POISON = 0xFF  # NaN as a float, so that reading memory that nothing wrote shows up
+
+
+def compile_for_cpu(source):
+    kernels = re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", source)
+    program = HEADER + source + "".join(f"\nEXPORT_KERNEL({name})" for name in kernels)
+
+    def build():
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "kernels.so")
+            flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-U_FORTIFY_SOURCE"]
+            flags += ["-fno-strict-aliasing", "-fno-gnu-unique", "-fcf-protection=none"]
+            command = ["g++", *flags, "-x", "c++", "-", "-o", library]
+            result = subprocess.run(command, input=program, text=True, capture_output=True)
+            if result.returncode:
+                raise GpuError(result.stderr)
+            return library.read_bytes()
+
+    return CacheEntry("emulated", {"program": sha256(program.encode())}).read_or_make(build)
+
+
+@functools.lru_cache(maxsize=None)
+def emulator_works():
+    """It needs g++ with _Float16: version 12 on x86-64, or 13 on Arm."""
+    try:
+        return bool(compile_for_cpu(""))
+    except (OSError, GpuError):
+        return False
+
+
+class EmulatedStream:
+    recording = None
+
+    def do(self, work):
+        if self.recording is None:
+            work()
+        else:
+            self.recording.append(work)
+
+
+class EmulatedGpu(Gpu):
+    binding = "emulated"
+    info = GpuInfo("emulated GPU", (7, 2), integrated=False)
+    has_graphs = True
+
+    def __init__(self):
+        self.calls = collections.Counter()
+        self.live = 0  # resources that are not released yet
+        self._thread = threading.local()
+
+    @contextlib.contextmanager
+    def current(self):
+        before, self._thread.current = getattr(self._thread, "current", False), True
+        try:
+            yield
+        finally:
+            self._thread.current = before
+
+    def _count(self, call):
+        assert getattr(self._thread, "current", False), f"{call} without a current context"
+        self.calls[call] += 1
+
+    def _resource(self, call, handle, check=lambda: None):
+        self._count(call)
+        self.live += 1
+
+        def release():
+            self.live -= 1
+            check()
+
+        return Resource(handle, release)
+
+    def compile(self, source):
+        return compile_for_cpu(source)
+
+    def allocate(self, size):
+        memory = np.full(size + 2 * GUARD, POISON, np.uint8)
+
+        def check_guards():
+            assert (np.r_[memory[:GUARD], memory[-GUARD:]] == POISON).all(), "write out of bounds"
+
+        return self._resource("allocate", memory.ctypes.data + GUARD, check_guards)
+
+    def allocate_pinned(self, size):
+        return self._resource("allocate", np.empty(size, np.uint8))
+
+    def create_stream(self):
+        return self._resource("create_stream", EmulatedStream())
+
+    def stream_address(self, stream):
+        return id(stream)
+
+    def synchronize(self, stream):
+        assert stream.recording is None, "synchronised during a capture"
+
+    def create_event(self):
+        return self._resource("create_event", object())
+
+    def record_event(self, event, stream):
+        self._count("record_event")
+
+    def synchronize_event(self, event):
+        self._count("synchronize_event")
+
+    def wait_for_event(self, event, stream):
+        self._count("wait_for_event")
+
+    def upload(self, address, array, stream):
+        self._count("upload")
+        stream.do(lambda: ctypes.memmove(address, array.ctypes.data, array.nbytes))
+
+    def download(self, array, address, stream):
+        self._count("download")
+        stream.do(lambda: ctypes.memmove(array.ctypes.data, address, array.nbytes))
+
+    def zero(self, address, size, stream):
+        self._count("zero")
+        stream.do(lambda: ctypes.memset(address, 0, size))
+
+    def load_module(self, image):
+        # The folder lives on, because the loader tells libraries apart by their inode.
+        folder = tempfile.TemporaryDirectory()
+        library = Path(folder.name, "kernels.so")
+        library.write_bytes(image)
+        return self._resource("load_module", ctypes.CDLL(str(library)), folder.cleanup)
+
+    def bind(self, module, name, grid, block, arguments, stream):
+        function = getattr(module, f"launch_{name}")
+        function.restype = ctypes.c_bool
+        shape, packed = (ctypes.c_int * 6)(*grid, *block), PackedArguments(arguments)
+
+        def run():
+            if not function(shape, ctypes.c_void_p(packed.address)):
+                raise GpuError(f"{name} deadlocked, or its launch shape is invalid.")
+
+        def launch():
+            self._count("launch")
+            stream.do(run)
+
+        return launch
+
+    def capture(self, enqueue, stream):
+        steps = stream.recording = []
+        try:
+            enqueue()
+        finally:
+            stream.recording = None
+
+        def replay():
+            self._count("launch_graph")
+            for step in steps:
+                step()
+
+        return self._resource("capture", replay)

@@ -1,0 +1,27 @@
+"""YOLO detection with TensorRT, and optical flow beside it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trt_detector.core.detections import Detections as Detections
+    from trt_detector.core.errors import TrtDetectorError as TrtDetectorError
+    from trt_detector.core.frame import Frame as Frame
+    from trt_detector.detection.detector import Detector as Detector
+
+# Imported on first use, so that a node can take over its signals before the slow imports begin.
+_HOMES = {
+    "Detections": "core.detections",
+    "Detector": "detection.detector",
+    "Frame": "core.frame",
+    "TrtDetectorError": "core.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The trt-detector command, one file per subcommand."""

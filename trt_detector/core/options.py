@@ -1,0 +1,183 @@
+"""Settings, declared once for Python, the command line, ROS parameters and launch arguments."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from dataclasses import dataclass
+from typing import Any, Mapping, Sequence, TypeVar
+
+from trt_detector.core.errors import UsageError, suggestion
+
+
+class Kind:
+    """Reads a value as Python, YAML or a shell gives it. `parse` accepts its own results."""
+
+    expects: str
+
+    def parse(self, value: Any) -> Any:
+        """Return the clean value, or raise ValueError or TypeError."""
+        raise NotImplementedError
+
+    def plain(self, value: Any) -> Any:
+        """Return a clean value as one string, number or bool, which any ROS parameter can hold."""
+        return value
+
+
+class Text(Kind):
+    def __init__(self, expects: str) -> None:
+        self.expects = expects
+
+    def parse(self, value: Any) -> str:
+        return os.fspath(value).strip()
+
+
+class Flag(Kind):
+    expects = "true or false"
+
+    def parse(self, value: Any) -> bool:
+        word = str(value).strip().lower()
+        if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+            raise ValueError
+        return word in ("true", "yes", "on", "1")
+
+
+class Number(Kind):
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+        self.expects = f"a number from {low:g} to {high:g}"
+
+    def parse(self, value: Any) -> float:
+        if isinstance(value, bool) or not self.low <= float(value) <= self.high:
+            raise ValueError
+        return float(value)
+
+
+class Integer(Number):
+    def __init__(self, low: int, high: int) -> None:
+        super().__init__(low, high)
+        self.expects = f"a whole number from {low} to {high}"
+
+    def parse(self, value: Any) -> int:
+        number = super().parse(value)
+        if not number.is_integer():
+            raise ValueError
+        return int(number)
+
+
+class Choice(Kind):
+    """One of a few words. Case, and `-`, `_` or `:` between parts, do not matter."""
+
+    def __init__(self, *words: str) -> None:
+        self._words = {self._fold(word): word for word in words}
+        self.expects = "one of " + ", ".join(words)
+
+    @staticmethod
+    def _fold(word: Any) -> str:
+        return re.sub(r"[-_:\s]", "", str(word).lower())
+
+    def parse(self, value: Any) -> str:
+        if self._fold(value) not in self._words:
+            raise ValueError
+        return self._words[self._fold(value)]
+
+
+class Words(Kind):
+    """A list, or one comma-separated string: ROS 2 Humble cannot hold an empty list."""
+
+    def __init__(self, expects: str) -> None:
+        self.expects = expects
+
+    def parse(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = [word.strip(" \t\r\n'\"") for word in value.strip().strip("[]").split(",")]
+        elif not hasattr(value, "__iter__"):
+            value = [] if value is None else [value]
+        return tuple(word for word in (str(item).strip() for item in value) if word)
+
+    def plain(self, value: Sequence[Any]) -> str:
+        return ",".join(map(str, value))
+
+
+class PerChannel(Words):
+    """Three numbers, or one for all three. Empty or `auto` leaves the choice to the model."""
+
+    def __init__(self, positive: bool = False) -> None:
+        super().__init__(f"one or three {'positive ' if positive else ''}numbers, or empty")
+        self._above = 0 if positive else -math.inf
+
+    def parse(self, value: Any) -> tuple[float, ...]:
+        numbers = tuple(float(word) for word in super().parse(value) if word.lower() != "auto")
+        if len(numbers) not in (0, 1, 3) or not all(self._above < n < math.inf for n in numbers):
+            raise ValueError
+        return numbers * 3 if len(numbers) == 1 else numbers
+
+
+class Size(Kind):
+    """Width and height. Empty or `auto` gives ()."""
+
+    def __init__(self, low: int, high: int) -> None:
+        self._side = Integer(low, high)
+        self.expects = f"WIDTHxHEIGHT or one side, from {low} to {high} pixels, or empty"
+
+    def parse(self, value: Any) -> tuple[int, ...]:
+        text = ",".join(Words("").parse(value)).lower().replace("auto", "")
+        sides = tuple(self._side.parse(side) for side in re.split("[x,\u00d7]", text) if text)
+        if len(sides) > 2:
+            raise ValueError
+        return sides * 2 if len(sides) == 1 else sides
+
+    def plain(self, value: Sequence[int]) -> str:
+        return "x".join(map(str, value))
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    default: Any
+    kind: Kind
+    description: str
+    live: bool  # whether it may change while a node runs
+
+    def parse(self, value: Any) -> Any:
+        try:
+            return self.kind.parse(value)
+        except (ValueError, TypeError, OverflowError):
+            raise UsageError(f"`{self.name}` is {value!r}: use {self.kind.expects}.") from None
+
+
+def option(default: Any, kind: Kind, description: str, live: bool = False) -> Any:
+    """Declare a field of a `Settings` dataclass."""
+    metadata = {"kind": kind, "description": description, "live": live}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+S = TypeVar("S", bound="Settings")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A frozen dataclass of `option` fields, which cleans and checks its values when it is made."""
+
+    def __post_init__(self) -> None:
+        for entry in self.options():
+            object.__setattr__(self, entry.name, entry.parse(getattr(self, entry.name)))
+
+    @classmethod
+    def options(cls) -> list[Option]:
+        return [Option(f.name, f.default, **f.metadata) for f in dataclasses.fields(cls)]
+
+    @classmethod
+    def from_mapping(cls: type[S], values: Mapping[str, Any]) -> S:
+        """Make settings from `values`, in which None means the default."""
+        known = [entry.name for entry in cls.options()]
+        for name in values:
+            if name not in known:
+                raise UsageError(f"There is no setting `{name}`.{suggestion(name, known)}")
+        return cls(**{name: value for name, value in values.items() if value is not None})
+
+    def values_for(self, other: type[Settings]) -> dict[str, Any]:
+        """Return the values that `other`, a class that this one extends, knows."""
+        return {entry.name: getattr(self, entry.name) for entry in other.options()}

@@ -1,0 +1,1 @@
+"""Build, cache, load and run TensorRT engines."""

@@ -1,0 +1,1 @@
+"""CUDA memory, streams, graphs and kernels, over cuda-python or pycuda."""

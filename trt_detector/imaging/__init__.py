@@ -1,0 +1,1 @@
+"""Camera frames to pixels, on the CPU and on the GPU."""

@@ -1,0 +1,63 @@
+// Reads one pixel of a raw frame as 8-bit BGR. `convert.py` is the CPU form.
+
+enum Family { PACKED, YUV422, YUV420, BAYER };
+
+// Mirrored by FRAME_VIEW in upload.py. `Encoding` in core/encodings.py explains the offsets.
+struct FrameView {
+  const uint8* data;
+  int width, height, step, chroma_step;
+  int family, bytes_per_pixel;
+  int offsets[3];
+};
+
+struct Bgr {
+  int b, g, r;
+};
+
+// ITU-R BT.601 with limited range, as cv_bridge reads it.
+__device__ inline Bgr bgr_from_yuv(int y, int u, int v) {
+  const float luma = 1.164f * max(y - 16, 0) + 0.5f, cb = u - 128, cr = v - 128;
+  return {clamp((int)(luma + 2.018f * cb), 0, 255),
+          clamp((int)(luma - 0.391f * cb - 0.813f * cr), 0, 255),
+          clamp((int)(luma + 1.596f * cr), 0, 255)};
+}
+
+__device__ inline Bgr read_yuv422(const FrameView& frame, int x, int y) {
+  const uint8* row = frame.data + y * frame.step;
+  // The last pixel of an odd row has no pair, and takes its neighbour's colour.
+  const uint8* pair = row + 4 * min(x / 2, frame.width / 2 - 1);
+  return bgr_from_yuv(row[2 * x + frame.offsets[0]], pair[frame.offsets[1]], pair[frame.offsets[2]]);
+}
+
+__device__ inline Bgr read_yuv420(const FrameView& frame, int x, int y) {
+  const uint8* pair = frame.data + frame.height * frame.step + y / 2 * frame.chroma_step + x / 2 * 2;
+  return bgr_from_yuv(frame.data[y * frame.step + x], pair[frame.offsets[1]], pair[frame.offsets[2]]);
+}
+
+// Bilinear demosaicing. The outermost pixels repeat their inner neighbours.
+__device__ inline Bgr read_bayer(const FrameView& frame, int x, int y) {
+  x = clamp(x, 1, frame.width - 2);
+  y = clamp(y, 1, frame.height - 2);
+  const int step = frame.step;
+  const uint8* at = frame.data + y * step + x;
+  const int own = at[0], beside = at[-1] + at[1], stacked = at[-step] + at[step];
+  const bool red_column = (x & 1) == frame.offsets[0], red_row = (y & 1) == frame.offsets[1];
+  if (red_column != red_row) {
+    const int along = (beside + 1) / 2, across = (stacked + 1) / 2;
+    return red_row ? Bgr{across, own, along} : Bgr{along, own, across};
+  }
+  const int green = (beside + stacked + 2) / 4;
+  const int diagonal = (at[-step - 1] + at[-step + 1] + at[step - 1] + at[step + 1] + 2) / 4;
+  return red_row ? Bgr{diagonal, green, own} : Bgr{own, green, diagonal};
+}
+
+// x and y must lie inside the frame.
+__device__ inline Bgr read_bgr(const FrameView& frame, int x, int y) {
+  switch (frame.family) {
+    case YUV422: return read_yuv422(frame, x, y);
+    case YUV420: return read_yuv420(frame, x, y);
+    case BAYER: return read_bayer(frame, x, y);
+  }
+  const uint8* pixel = frame.data + y * frame.step + x * frame.bytes_per_pixel;
+  return {pixel[frame.offsets[0]], pixel[frame.offsets[1]], pixel[frame.offsets[2]]};
+}

@@ -1,0 +1,130 @@
+"""Puts a frame's bytes on the GPU as they came: once, however many streams read them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Iterator
+
+from trt_detector.core.closing import Closing
+from trt_detector.core.frame import Frame
+from trt_detector.gpu.record import DeviceRecord
+from trt_detector.gpu.stream import Buffer, Stream
+
+FRAME_VIEW: list[tuple[Any, ...]] = [
+    ("data", "u8"),
+    ("width", "i4"),
+    ("height", "i4"),
+    ("step", "i4"),
+    ("chroma_step", "i4"),
+    ("family", "i4"),
+    ("bytes_per_pixel", "i4"),
+    ("offsets", "i4", 3),
+]
+
+
+@dataclass(eq=False)
+class _Slot:
+    uploaded: Any  # the event that follows the copy
+    memory: Buffer | None = None
+    frame: Frame | None = None
+    seen_by: set[FrameReader] = field(default_factory=set)
+    readers: int = 0
+
+
+class Uploads:
+    """Device copies of the latest frames. Share one between consumers of the same `Frame`s."""
+
+    def __init__(self) -> None:
+        self.count = 0  # uploads so far
+        self._lock = threading.Lock()
+        self._readers: set[FrameReader] = set()
+        self._slots: list[_Slot] = []  # oldest first
+        self._owner: Stream | None = None  # of the slots' memory, which outlives any one reader
+
+    def attach(self, reader: FrameReader) -> None:
+        with self._lock:
+            self._owner = self._owner or Stream(reader.stream.gpu)
+            self._readers.add(reader)
+            # A reader holds one slot at a time, so one is always free for a new frame.
+            if len(self._slots) < len(self._readers):
+                self._slots.insert(0, _Slot(self._owner.create_event()))
+
+    def detach(self, reader: FrameReader) -> None:
+        with self._lock:
+            self._readers.discard(reader)
+            if not self._readers and self._owner is not None:
+                self._slots.clear()
+                self._owner.close()
+                self._owner = None
+
+    @contextlib.contextmanager
+    def hold(self, frame: Frame, reader: FrameReader) -> Iterator[Buffer]:
+        """Yield device memory that holds the frame by the time the reader's stream gets to it."""
+        stream = reader.stream
+        with self._lock:
+            # A reader that passes one Frame twice may have changed its bytes in between.
+            shared = [s for s in self._slots if s.frame is frame and reader not in s.seen_by]
+            if shared:
+                slot = shared[-1]
+                stream.gpu.wait_for_event(slot.uploaded, stream.handle)
+            else:
+                slot = self._upload(frame, stream)
+            slot.seen_by.add(reader)
+            slot.readers += 1
+        try:
+            assert slot.memory is not None
+            yield slot.memory
+        finally:
+            with self._lock:
+                slot.readers -= 1
+
+    def _upload(self, frame: Frame, stream: Stream) -> _Slot:
+        assert self._owner is not None
+        slot = next(slot for slot in self._slots if not slot.readers)
+        slot.frame = None
+        slot.seen_by.clear()
+        if slot.memory is None or slot.memory.size < frame.data.size:
+            outgrown, slot.memory = slot.memory, self._owner.allocate(frame.data.size)
+            if outgrown is not None:
+                self._owner.free(outgrown)
+        stream.upload(slot.memory, frame.data)
+        if len(self._readers) > 1:
+            stream.gpu.record_event(slot.uploaded, stream.handle)
+            slot.frame = frame
+        self._slots.remove(slot)
+        self._slots.append(slot)
+        self.count += 1
+        return slot
+
+
+class FrameReader(Closing):
+    """Gives one stream's kernels a `const FrameView*`, `view`, whose address never changes."""
+
+    def __init__(self, stream: Stream, uploads: Uploads | None = None) -> None:
+        self.stream = stream
+        self._record = DeviceRecord(stream, FRAME_VIEW)
+        self.view = self._record.buffer
+        self._uploads = uploads or Uploads()
+        self._uploads.attach(self)
+
+    @contextlib.contextmanager
+    def showing(self, frame: Frame) -> Iterator[None]:
+        """Point `view` at the frame. Synchronise the stream before the block ends."""
+        with self._uploads.hold(frame, self) as memory:
+            encoding = frame.encoding
+            self._record.set(
+                memory.address,
+                frame.width,
+                frame.height,
+                frame.step,
+                frame.chroma_step,
+                encoding.family,
+                encoding.bytes_per_pixel,
+                encoding.offsets,
+            )
+            yield
+
+    def close(self) -> None:
+        self._uploads.detach(self)

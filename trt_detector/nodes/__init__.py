@@ -1,0 +1,1 @@
+"""ROS 2 nodes: topics, parameters, QoS, lifecycle and diagnostics."""
