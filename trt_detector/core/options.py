@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
 import re
 from dataclasses import dataclass
@@ -101,16 +100,30 @@ class Words(Kind):
         return ",".join(map(str, value))
 
 
-class PerChannel(Words):
-    """Three numbers, or one for all three. Empty or `auto` leaves the choice to the model."""
+class Numbers(Words):
+    """A list of numbers. Empty or `auto` gives ()."""
 
-    def __init__(self, positive: bool = False) -> None:
-        super().__init__(f"one or three {'positive ' if positive else ''}numbers, or empty")
-        self._above = 0 if positive else -math.inf
+    def __init__(self, expects: str, above: float = 0) -> None:
+        super().__init__(expects)
+        self._above = above
 
     def parse(self, value: Any) -> tuple[float, ...]:
         numbers = tuple(float(word) for word in super().parse(value) if word.lower() != "auto")
-        if len(numbers) not in (0, 1, 3) or not all(self._above < n < math.inf for n in numbers):
+        if not all(self._above < number < 1e9 for number in numbers):
+            raise ValueError
+        return numbers
+
+
+class PerChannel(Numbers):
+    """Three numbers, or one for all three. Empty or `auto` leaves the choice to the model."""
+
+    def __init__(self, positive: bool = False) -> None:
+        expects = f"one or three {'positive ' if positive else ''}numbers, or empty"
+        super().__init__(expects, above=0 if positive else -1e9)
+
+    def parse(self, value: Any) -> tuple[float, ...]:
+        numbers = super().parse(value)
+        if len(numbers) not in (0, 1, 3):
             raise ValueError
         return numbers * 3 if len(numbers) == 1 else numbers
 

@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Callable, Protocol, Sequence
+from typing import Any, Callable, Mapping, Protocol, Sequence
+
+import numpy as np
 
 from trt_detector.core.cache import CacheEntry, sha256
 from trt_detector.core.errors import DeviceUnavailableError, GpuError, one_line
@@ -19,6 +21,20 @@ def read_source(*names: str) -> str:
     """Join source files, named from the package's root, in place of `#include`."""
     root = Path(__file__).parents[1]
     return "".join(f'#line 1 "{name}"\n{(root / name).read_text("utf-8")}\n' for name in names)
+
+
+def constants(values: Mapping[str, Any]) -> str:
+    """Declare ints, floats and lists of them for a kernel's source."""
+    lines = []
+    for name, value in values.items():
+        numbers = np.asarray(value)
+        kind, suffix = ("float", "f") if numbers.dtype.kind == "f" else ("int", "")
+        text = ", ".join(f"{number!r}{suffix}" for number in numbers.ravel().tolist())
+        if numbers.ndim:
+            lines.append(f"__device__ const {kind} {name}[] = {{{text}}};\n")
+        else:
+            lines.append(f"constexpr {kind} {name} = {text};\n")
+    return "".join(lines)
 
 
 class Compiler(Protocol):

@@ -1,0 +1,5 @@
+import sys
+
+from trt_detector.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,48 @@
+"""Detection through ONNX Runtime."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+
+from trt_detector.core.detections import Detections
+from trt_detector.core.errors import DeviceUnavailableError, InferenceError, one_line
+from trt_detector.core.frame import Frame
+from trt_detector.core.placement import Placement
+from trt_detector.detection.backend import Backend
+from trt_detector.detection.preprocess import preprocess
+from trt_detector.detection.providers import Provider, resolve_providers
+from trt_detector.detection.selection import Selection, select
+from trt_detector.models.model import Model
+from trt_detector.models.precision import to_float32
+from trt_detector.models.session import import_onnxruntime, open_session
+
+
+class CpuBackend(Backend):
+    def __init__(self, model: Model, providers: Sequence[Provider] = ()) -> None:
+        self._model = model
+        wanted = resolve_providers(providers)
+        # A CPU is slower in half precision. Other providers get the model as it is.
+        self._session = open_session(model.proto if providers else to_float32(model.proto), wanted)
+        in_use = self._session.get_providers()
+        for name, _ in wanted:
+            if name not in in_use:
+                raise DeviceUnavailableError(
+                    f"ONNX Runtime could not start {name}. Install its libraries, or take it out "
+                    "of `onnx_providers`."
+                )
+        self._output_names = [output.name for output in model.head.outputs]
+        self.description = f"ONNX Runtime {import_onnxruntime().__version__}, {', '.join(in_use)}"
+
+    def detect(self, frame: Frame, placement: Placement, selection: Selection) -> Detections:
+        model = self._model
+        tensor = preprocess(frame, placement, model.input, model.preprocessing)
+        try:
+            outputs = self._session.run(self._output_names, {model.input.name: tensor})
+        except Exception as error:  # Its exception classes have no common base.
+            raise InferenceError(f"ONNX Runtime failed: {one_line(error)}") from error
+        return select(model.head, [np.asarray(out, np.float32) for out in outputs], selection)
+
+    def close(self) -> None:
+        self._session = None

@@ -1,0 +1,30 @@
+"""Frame to network input on the CPU. `preprocess.cu` is the GPU form."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from trt_detector.core.frame import Frame
+from trt_detector.core.placement import Placement
+from trt_detector.imaging.convert import to_bgr
+from trt_detector.models.preprocessing import Preprocessing
+from trt_detector.models.shapes import ImageInput
+
+
+def preprocess(
+    frame: Frame, placement: Placement, image: ImageInput, how: Preprocessing
+) -> np.ndarray:
+    width, height = image.size_wh
+    canvas = np.full((height, width, 3), how.pad_value, np.uint8)
+    rows = slice(placement.top, placement.top + placement.height)
+    columns = slice(placement.left, placement.left + placement.width)
+    canvas[rows, columns] = cv2.resize(to_bgr(frame), (placement.width, placement.height))
+
+    planes = cv2.split(canvas)[:: -1 if how.channel_order == "rgb" else 1]
+    tensor = np.empty(image.shape, image.dtype)
+    channels = tensor[0].transpose(2, 0, 1) if image.channels_last else tensor[0]
+    levels = np.arange(256, dtype=np.float32)
+    for channel, plane, mean, std in zip(channels, planes, how.pixel_mean, how.pixel_std):
+        channel[:] = cv2.LUT(plane, (levels - np.float32(mean)) / np.float32(std))
+    return tensor

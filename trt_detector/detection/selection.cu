@@ -1,0 +1,100 @@
+// Decodes every candidate with the head's `decode`, and picks the final boxes.
+// Needs CLASS_COUNT, CANDIDATE_COUNT, NEEDS_NMS, MAX_DETECTIONS and PICK_THREADS.
+// `selection.py` is the CPU form, and cuda_selection.py mirrors the structs.
+
+struct Selection {
+  float confidence_threshold, nms_threshold;
+  int max_detections;
+  uint8 wanted[CLASS_COUNT];
+};
+
+enum Fault { NOT_FINITE = 1, BAD_CLASS = 2 };
+
+struct Tally {
+  int count, faults;
+};
+
+struct Result {
+  Tally tally;
+  Candidate boxes[MAX_DETECTIONS];
+};
+
+// Ranks order by score, then by lower index, so the result never depends on thread timing.
+// Scores are positive, where a float's bits order as its value does. Rank 0 is a dead candidate.
+__device__ inline uint64 rank_of(float score, int index) {
+  return (uint64)__float_as_uint(score) << 32 | ~(unsigned)index;
+}
+__device__ inline int index_of(uint64 rank) { return ~(unsigned)rank; }
+
+extern "C" __global__ void collect(const Tensor* outputs, const Selection* selection,
+                                   Candidate* candidates, uint64* ranks, Tally* tally) {
+  const int index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= CANDIDATE_COUNT) return;
+  const float threshold = selection->confidence_threshold;
+  const Candidate found = decode(outputs, index, threshold);
+  if (found.score <= threshold) return;
+
+  const float zero_if_finite =
+      0 * found.left + 0 * found.top + 0 * found.right + 0 * found.bottom + 0 * found.score;
+  if (zero_if_finite != 0) {
+    atomicOr(&tally->faults, (int)NOT_FINITE);
+  } else if (found.class_id != floorf(found.class_id) || found.class_id < 0 ||
+             found.class_id >= CLASS_COUNT) {
+    atomicOr(&tally->faults, (int)BAD_CLASS);
+  } else if (selection->wanted[(int)found.class_id]) {
+    candidates[index] = found;
+    ranks[atomicAdd(&tally->count, 1)] = rank_of(found.score, index);
+  }
+}
+
+__device__ inline float area(float width, float height) {
+  return fmaxf(width, 0.f) * fmaxf(height, 0.f);
+}
+
+__device__ inline bool suppresses(const Candidate& a, const Candidate& b, float threshold) {
+  if (!NEEDS_NMS || a.class_id != b.class_id) return false;
+  const float shared = area(fminf(a.right, b.right) - fmaxf(a.left, b.left),
+                            fminf(a.bottom, b.bottom) - fmaxf(a.top, b.top));
+  const float joined =
+      area(a.right - a.left, a.bottom - a.top) + area(b.right - b.left, b.bottom - b.top) - shared;
+  return fminf(shared, joined) > threshold * joined;
+}
+
+__device__ inline uint64 warp_max(uint64 rank) {
+  for (int bits = 16; bits; bits /= 2) rank = max(rank, __shfl_xor_sync(~0u, rank, bits));
+  return rank;
+}
+
+// Greedy NMS in one block, without a sort: each round takes the best living candidate and kills
+// those that it overlaps. The cost follows the boxes kept, and no candidate is ever cut off.
+extern "C" __global__ void __launch_bounds__(PICK_THREADS)
+    pick(const Selection* selection, const Candidate* candidates, uint64* ranks,
+         const Tally* tally, Result* result) {
+  // Rounds use the two rows in turn, so one barrier a round is enough.
+  __shared__ uint64 best_of_warp[2][PICK_THREADS / 32];
+  const int count = tally->count, limit = selection->max_detections, lane = threadIdx.x % 32;
+  const float threshold = selection->nms_threshold;
+  Candidate winner = no_candidate();
+  uint64 winning_rank = 0;
+  int kept = 0;
+  for (; kept < limit; kept++) {
+    uint64 best = 0;
+    for (int slot = threadIdx.x; slot < count; slot += PICK_THREADS) {
+      const uint64 rank = ranks[slot];
+      if (!rank) continue;
+      if (rank == winning_rank || suppresses(winner, candidates[index_of(rank)], threshold)) {
+        ranks[slot] = 0;
+      } else {
+        best = max(best, rank);
+      }
+    }
+    best = warp_max(best);
+    if (lane == 0) best_of_warp[kept % 2][threadIdx.x / 32] = best;
+    __syncthreads();
+    winning_rank = warp_max(lane < PICK_THREADS / 32 ? best_of_warp[kept % 2][lane] : 0);
+    if (!winning_rank) break;
+    winner = candidates[index_of(winning_rank)];
+    if (threadIdx.x == 0) result->boxes[kept] = winner;
+  }
+  if (threadIdx.x == 0) result->tally = {kept, tally->faults};
+}

@@ -1,0 +1,41 @@
+"""Every setting of the detector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trt_detector.core.devices import DeviceName
+from trt_detector.core.options import Integer, Number, Text, Words, option
+from trt_detector.detection.providers import Provider, Providers
+from trt_detector.detection.selection import MAX_DETECTIONS
+from trt_detector.engines.options import EngineOptions
+from trt_detector.gpu.discovery import binding_option
+from trt_detector.models.options import ModelOptions
+
+DEFAULT_MODEL = "yolov4-tiny"
+
+
+@dataclass(frozen=True)
+class DetectorSettings(EngineOptions, ModelOptions):
+    model: str = option(DEFAULT_MODEL, Text("a path, a URL or a known name"), "The YOLO model.")
+    device: str = option(
+        "auto",
+        DeviceName(),
+        "Where the model runs; auto tries the DLA, GPU and CPU in turn.",
+    )
+    confidence_threshold: float = option(
+        0.25, Number(0, 1), "Boxes must score above this.", live=True
+    )
+    nms_threshold: float = option(
+        0.45, Number(0, 1), "A box goes if a better one of its class overlaps it more (IoU).", True
+    )
+    max_detections: int = option(
+        100, Integer(1, MAX_DETECTIONS), "The most boxes in one frame.", live=True
+    )
+    classes: tuple[str, ...] = option(
+        (), Words("class names or numbers, or empty for all"), "The classes to report.", live=True
+    )
+    onnx_providers: tuple[Provider, ...] = option(
+        (), Providers(), "ONNX Runtime's execution providers, used in place of TensorRT."
+    )
+    cuda_binding: str = binding_option()

@@ -1,0 +1,108 @@
+"""Frames from a picture, a folder of pictures, a video file or a V4L2 camera."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Iterator
+
+import cv2
+import numpy as np
+
+from trt_detector.core.closing import Closing
+from trt_detector.core.errors import FrameError, UsageError
+from trt_detector.core.files import user_path
+from trt_detector.imaging.pictures import PICTURE_SUFFIXES, read_picture
+
+
+class Source(Closing):
+    """Iterating gives (name, BGR array) from the start. A frame's name is its file or number."""
+
+    rate = 0.0  # frames a second; 0 if the source has none
+    is_live = False  # whether reading waits for the next frame
+
+    def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class Pictures(Source):
+    def __init__(self, files: list[Path]) -> None:
+        self.files = files
+
+    def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
+        return ((file.name, read_picture(file)) for file in self.files)
+
+
+class Video(Source):
+    def __init__(self, path: Path, camera_wh: tuple[int, ...], camera_rate: float) -> None:
+        self._path, self._camera_wh, self._camera_rate = path, camera_wh, camera_rate
+        self.is_live = path.is_char_device()
+        self._capture = self._open()
+        self._at_start = True
+        rate = self._capture.get(cv2.CAP_PROP_FPS)
+        self.rate = rate if 0 < rate <= 1000 else 0.0
+
+    def _open(self) -> cv2.VideoCapture:
+        backend = cv2.CAP_V4L2 if self.is_live else cv2.CAP_ANY
+        capture = cv2.VideoCapture(str(self._path.resolve()), backend)
+        if not capture.isOpened():
+            fix = (
+                "Check that it is a V4L2 camera, is not in use, and that you are in group `video`"
+                if self.is_live
+                else "Use a video, a picture or a folder of pictures"
+            )
+            raise UsageError(f"Cannot open {self._path}. {fix}.")
+        if self.is_live:
+            sides = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
+            for side, pixels in zip(sides, self._camera_wh):
+                capture.set(side, pixels)
+            if self._camera_rate:
+                capture.set(cv2.CAP_PROP_FPS, self._camera_rate)
+        return capture
+
+    def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
+        if not self._at_start:  # Not every file can seek, and a camera may be replugged.
+            self._capture.release()
+            self._capture = self._open()
+        self._at_start = False
+        count = 0
+        while (picture := self._capture.read()[1]) is not None:
+            yield str(count), picture
+            count += 1
+        if self.is_live:
+            raise FrameError(f"The camera {self._path} gives no frames. Check its cable.")
+        if not count:
+            raise FrameError(f"{self._path} holds no frame that can be decoded. Check the file.")
+
+    def close(self) -> None:
+        self._capture.release()
+
+
+def open_source(name: str, camera_wh: tuple[int, ...] = (), camera_rate: float = 0) -> Source:
+    """A bare number means that /dev/video device. The size and rate are asked of a camera."""
+    path = user_path(name)
+    if name.isdecimal() and not path.exists():
+        path = Path(f"/dev/video{name}")
+    if not name or not path.exists():
+        raise UsageError(
+            f"'{path if name else ''}' does not exist. Name a video, a picture, a folder of "
+            "pictures or a camera such as /dev/video0."
+        )
+    if path.is_dir():
+        files = sorted(filter(_is_picture, path.glob("[!.]*")), key=_natural_order)
+        if not files:
+            raise UsageError(f"{path} holds no picture ({' '.join(PICTURE_SUFFIXES)}).")
+        return Pictures(files)
+    return Pictures([path]) if _is_picture(path) else Video(path, camera_wh, camera_rate)
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def _natural_order(path: Path) -> list[str]:
+    """Put frame2 before frame10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]

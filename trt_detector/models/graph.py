@@ -1,0 +1,79 @@
+"""Questions about an ONNX graph's structure, and the removal of what no output needs."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterable, Iterator
+
+import onnx
+from onnx import helper
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
+    """Yield the tensors that a node reads, with those read inside its If or Loop bodies."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from inputs_of(inner)
+
+
+def replace_all(repeated: Any, items: Iterable[Any]) -> None:
+    """Set a protobuf's repeated field; the items may come from that field."""
+    items = list(items)
+    del repeated[:]
+    repeated.extend(items)
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Return the true inputs: old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+class GraphView:
+    """An index of a graph. Make a new one after the graph changes."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.graph = graph
+        self.producers = {name: node for node in graph.node for name in node.output}
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.op_types = {node.op_type for node in graph.node}
+
+    def upstream(
+        self, tensors: Iterable[str], stop: Callable[[onnx.NodeProto], bool] = lambda node: False
+    ) -> list[onnx.NodeProto]:
+        """Return, in graph order, the nodes that lead to `tensors`, up to and with `stop` nodes."""
+        reached: set[str] = set()
+        pending = list(tensors)
+        while pending:
+            node = self.producers.get(pending.pop())
+            if node is not None and node.output[0] not in reached:
+                reached.add(node.output[0])
+                pending.extend(() if stop(node) else inputs_of(node))
+        return [node for node in self.graph.node if node.output and node.output[0] in reached]
+
+    def tail(self, tensors: Iterable[str]) -> list[onnx.NodeProto]:
+        """Return the last convolutions before `tensors`, and every node after them."""
+        return self.upstream(tensors, lambda node: node.op_type in ("Conv", "Shape"))
+
+    def filter_count(self, convolution: onnx.NodeProto) -> int | None:
+        weights = self.initializers.get(convolution.input[1])
+        return None if weights is None else weights.dims[0]
+
+
+def prune(graph: onnx.GraphProto, outputs: Iterable[str] | None = None) -> None:
+    """Keep the named outputs, or all, and only the nodes and weights that they need."""
+    if outputs is not None:
+        by_name = {value.name: value for value in graph.output}
+        replace_all(graph.output, [by_name[name] for name in outputs])
+    nodes = GraphView(graph).upstream(value.name for value in graph.output)
+    used = {name for node in nodes for name in (*inputs_of(node), *node.output)}
+    used.update(value.name for value in graph.output)
+    replace_all(graph.input, fed_inputs(graph))
+    replace_all(graph.node, nodes)
+    for values in (graph.initializer, graph.value_info):
+        if any(value.name not in used for value in values):
+            replace_all(values, [value for value in values if value.name in used])

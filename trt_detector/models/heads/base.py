@@ -1,0 +1,126 @@
+"""What a head is, and the pieces that heads share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Mapping, Sequence
+
+import numpy as np
+
+from trt_detector.core.detections import Detections
+from trt_detector.core.tensors import TensorSpec
+from trt_detector.models.graph import GraphView
+from trt_detector.models.preprocessing import Preprocessing
+
+_USUAL_STRIDES = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32)]
+
+HEADS: dict[str, type[Head]] = {}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The evidence on which a head is chosen."""
+
+    input_wh: tuple[int, int]
+    outputs: tuple[TensorSpec, ...]
+    graph: GraphView
+    metadata: Mapping[str, str]
+    label_count: int  # 0 if no names are given
+    anchors: tuple[float, ...] = ()
+    scale_xy: tuple[float, ...] = ()
+
+    @property
+    def shapes(self) -> str:
+        return ", ".join(map(str, self.outputs))
+
+    @property
+    def selects_boxes(self) -> bool:
+        """Whether the model itself picks the best boxes."""
+        return bool(self.graph.op_types & {"TopK", "NonMaxSuppression", "EfficientNMS_TRT"})
+
+    def of_rank(self, *ranks: int) -> list[TensorSpec]:
+        """Return the outputs of one picture that have a fixed shape of one of these ranks."""
+        fixed = [output for output in self.outputs if not output.varies]
+        return [output for output in fixed if output.rank in ranks and output.shape[0] == 1]
+
+    def grid_wh(self, stride: int) -> tuple[int, int]:
+        return -(-self.input_wh[0] // stride), -(-self.input_wh[1] // stride)
+
+    def strides_for(self, count: int, per_cell: int = 1) -> tuple[int, ...]:
+        """Return the usual strides whose grids hold `count` candidates, or ()."""
+        for strides in _USUAL_STRIDES:
+            if per_cell * sum(w * h for w, h in map(self.grid_wh, strides)) == count:
+                return strides
+        return ()
+
+    def stride_of(self, grid_wh: Sequence[int]) -> int:
+        """Return the power of two that makes this grid of the input, or 0."""
+        strides = (2**power for power in range(1, 8))
+        return next((stride for stride in strides if self.grid_wh(stride) == tuple(grid_wh)), 0)
+
+    def tail_ops(self, output: TensorSpec) -> set[str]:
+        """Return the operators between the last convolutions and an output."""
+        return {node.op_type for node in self.graph.tail([output.name])}
+
+
+class Head(ABC):
+    """Recognises one output layout, and reads it on the CPU and on the GPU."""
+
+    name: ClassVar[str]
+    preprocessing: ClassVar[Preprocessing] = Preprocessing()
+    needs_nms: ClassVar[bool] = True
+    # Defines `__device__ Candidate decode(const Tensor* outputs, int index, float threshold)`, with
+    # what detection/candidates.cuh offers, CLASS_COUNT, CANDIDATE_COUNT and `cuda_constants`.
+    cuda_decode: ClassVar[str]
+
+    class_count: int
+    candidate_count: int
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            HEADS[cls.name] = cls
+
+    def __init__(self, layout: Layout, outputs: Sequence[TensorSpec]) -> None:
+        self.outputs = tuple(outputs)
+        self.assumptions: list[str] = []  # guesses that the user should hear of
+
+    @classmethod
+    @abstractmethod
+    def select(cls, layout: Layout) -> Sequence[TensorSpec]:
+        """Return the outputs to read, in `decode`'s order, or none if the shapes do not fit."""
+
+    @classmethod
+    def is_likely(cls, layout: Layout, outputs: Sequence[TensorSpec]) -> bool:
+        """Tell whether the evidence suffices to take this head unasked."""
+        return True
+
+    @abstractmethod
+    def decode(self, outputs: Sequence[np.ndarray], threshold: float) -> Detections:
+        """Return candidates in input pixels, in the order of `cuda_decode`'s indices.
+
+        The outputs are float32. Those at or under the threshold may be left out; NaNs may not.
+        """
+
+    def cuda_constants(self) -> Mapping[str, Any]:
+        """Return ints, floats or lists of them, by the names that `cuda_decode` uses."""
+        return {}
+
+
+def above(scores: np.ndarray, threshold: float) -> np.ndarray:
+    """Return the indices of the scores above the threshold, and of NaNs."""
+    return np.flatnonzero(~(scores <= np.float32(threshold)))
+
+
+def best_class(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, C) scores to the (N,) best scores and their classes."""
+    return scores.max(axis=1), scores.argmax(axis=1)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.maximum(logits, -80)))
+
+
+def bounded_exp(logarithms: np.ndarray) -> np.ndarray:
+    """`exp` that cannot overflow a box's area."""
+    return np.exp(np.minimum(logarithms, 20))

@@ -1,0 +1,92 @@
+"""YOLOX: [1,N,5+C], with one candidate for each grid cell."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from trt_detector.core.boxes import xyxy_from_centres
+from trt_detector.core.tensors import TensorSpec
+from trt_detector.models.heads.base import Layout, bounded_exp
+from trt_detector.models.heads.yolov5 import YoloV5
+from trt_detector.models.preprocessing import Preprocessing
+
+YOLOX_PREPROCESSING = Preprocessing("top_left", "bgr", pixel_std=(1.0, 1.0, 1.0))
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Exp"}
+
+
+def _rows_per_cell(layout: Layout) -> Sequence[TensorSpec]:
+    rows = YoloV5.select(layout)
+    return rows if rows and layout.strides_for(rows[0].shape[1]) else ()
+
+
+class Yolox(YoloV5):
+    """The default export, whose boxes are offsets from their cell and logarithms of their size."""
+
+    name = "yolox"
+    preprocessing = YOLOX_PREPROCESSING
+    cuda_decode = """
+    __device__ Candidate decode(const Tensor* outputs, int index, float threshold) {
+      const Tensor rows = outputs[0];
+      const int at = index * (5 + CLASS_COUNT);
+      const float objectness = rows[at + 4];
+      if (objectness <= threshold) return no_candidate();
+      const Best best = best_of(rows, at + 5, 1, CLASS_COUNT);
+      const int level = find_level(LEVEL_SIZES, index), columns = COLUMNS[level];
+      const float stride = STRIDES[level];
+      return from_centre((rows[at] + index % columns) * stride,
+                         (rows[at + 1] + index / columns) * stride,
+                         bounded_exp(rows[at + 2]) * stride, bounded_exp(rows[at + 3]) * stride,
+                         objectness * best.score, best.class_id);
+    }"""
+
+    def __init__(self, layout: Layout, outputs: Sequence[TensorSpec]) -> None:
+        super().__init__(layout, outputs)
+        self._strides = layout.strides_for(self.candidate_count)
+        self._grids = [layout.grid_wh(stride) for stride in self._strides]
+        self._cells = np.array(
+            [
+                (x, y, stride)
+                for stride, (columns, rows) in zip(self._strides, self._grids)
+                for y in range(rows)
+                for x in range(columns)
+            ],
+            np.float32,
+        )
+
+    @classmethod
+    def select(cls, layout: Layout) -> Sequence[TensorSpec]:
+        return _rows_per_cell(layout)
+
+    @classmethod
+    def is_likely(cls, layout: Layout, outputs: Sequence[TensorSpec]) -> bool:
+        # YOLOv6 and a transposed YOLOv8 have this shape too, but compute their boxes.
+        return not (layout.tail_ops(outputs[0]) & _ARITHMETIC or layout.selects_boxes)
+
+    def boxes(self, rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        cells, strides = self._cells[indices, :2], self._cells[indices, 2:]
+        sizes = bounded_exp(rows[:, 2:4]) * strides
+        return xyxy_from_centres((rows[:, :2] + cells) * strides, sizes)
+
+    def cuda_constants(self) -> Mapping[str, Any]:
+        return {
+            "STRIDES": self._strides,
+            "COLUMNS": [columns for columns, _ in self._grids],
+            "LEVEL_SIZES": [columns * rows for columns, rows in self._grids],
+        }
+
+
+class YoloxDecoded(YoloV5):
+    """Exported with `--decode_in_inference`."""
+
+    name = "yolox_decoded"
+    preprocessing = YOLOX_PREPROCESSING
+
+    @classmethod
+    def select(cls, layout: Layout) -> Sequence[TensorSpec]:
+        return _rows_per_cell(layout)
+
+    @classmethod
+    def is_likely(cls, layout: Layout, outputs: Sequence[TensorSpec]) -> bool:
+        return "Exp" in layout.tail_ops(outputs[0]) and not layout.selects_boxes

@@ -1,0 +1,106 @@
+"""Works out what a model file is: its input, head, preprocessing and labels."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from trt_detector.core.errors import ModelError
+from trt_detector.models.graph import GraphView, prune
+from trt_detector.models.heads import Head, Layout, choose_head
+from trt_detector.models.labels import default_labels, names_in_order, read_labels
+from trt_detector.models.nms_plugin import remove_nms_plugin
+from trt_detector.models.onnx_file import literal, metadata_of, read_onnx
+from trt_detector.models.options import ModelOptions
+from trt_detector.models.precision import set_input_type
+from trt_detector.models.preprocessing import Preprocessing
+from trt_detector.models.shapes import ImageInput, pin_shapes
+from trt_detector.models.stored import with_stored_options
+
+_RAW = (0, 0, 0, 1, 1, 1)  # the mean and deviation that leave pixels as they are
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    proto: onnx.ModelProto  # batch 1, one input size, and only the outputs that the head reads
+    input: ImageInput
+    head: Head
+    preprocessing: Preprocessing
+    labels: tuple[str, ...]
+
+
+def load_model(path: str, options: ModelOptions | None = None) -> Model:
+    return describe_model(read_onnx(path), path, options)
+
+
+def describe_model(proto: onnx.ModelProto, name: str, options: ModelOptions | None = None) -> Model:
+    """Take over `proto`, which is changed in place."""
+    try:
+        return _describe(proto, name, options or ModelOptions())
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+
+
+def _describe(proto: onnx.ModelProto, name: str, options: ModelOptions) -> Model:
+    metadata = metadata_of(proto)
+    options = with_stored_options(proto, options)
+    head_name = options.head
+    if head_name == "auto" and remove_nms_plugin(proto):
+        head_name = "boxes_scores"
+    image, outputs = pin_shapes(proto, options.input_size)
+    labels, origin = _stated_labels(options, metadata)
+
+    layout = Layout(
+        image.size_wh,
+        outputs,
+        GraphView(proto.graph),
+        metadata,
+        len(labels),
+        options.anchors,
+        options.scale_xy,
+    )
+    head = choose_head(layout, head_name)
+    if labels and len(labels) != head.class_count:
+        raise ModelError(
+            f"Its outputs ({layout.shapes}) hold {head.class_count} classes as `{head.name}`, but "
+            f"there are {len(labels)} names in {origin}. Set `labels` to the right file, or `head` "
+            "to the right layout."
+        )
+    prune(proto.graph, [output.name for output in head.outputs])
+
+    preprocessing = _preprocessing(head, image, options)
+    if options.input_type != "auto":
+        image = dataclasses.replace(image, dtype=np.dtype(options.input_type))
+        set_input_type(proto, image.dtype)
+    if image.dtype == np.uint8 and (*preprocessing.pixel_mean, *preprocessing.pixel_std) != _RAW:
+        raise ModelError(
+            "A uint8 input cannot hold scaled pixels. Set `input_type` to a float type, or "
+            "`pixel_mean` to 0 and `pixel_std` to 1."
+        )
+    return Model(
+        name, proto, image, head, preprocessing, labels or default_labels(head.class_count)
+    )
+
+
+def _stated_labels(options: ModelOptions, metadata: dict[str, str]) -> tuple[tuple[str, ...], str]:
+    """Return the names that the user or the file gives, if any, and where they are from."""
+    if options.labels and isinstance(options.labels, str):
+        return read_labels(options.labels), options.labels
+    if options.labels:
+        return names_in_order(options.labels, "`labels`"), "`labels`"
+    names = literal(metadata.get("names"))
+    return names_in_order(names or [], "its metadata (set `labels` instead)"), "its metadata"
+
+
+def _preprocessing(head: Head, image: ImageInput, options: ModelOptions) -> Preprocessing:
+    usual = head.preprocessing
+    if image.dtype == np.uint8:  # Such a model scales its own pixels.
+        usual = dataclasses.replace(usual, pixel_std=(1.0, 1.0, 1.0))
+    given = {field.name: getattr(options, field.name) for field in dataclasses.fields(usual)}
+    return dataclasses.replace(
+        usual, **{name: value for name, value in given.items() if value not in ("auto", (), -1)}
+    )

@@ -1,0 +1,63 @@
+"""The settings that override what is worked out from a model file."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from trt_detector.core.options import (
+    Choice,
+    Integer,
+    Kind,
+    Numbers,
+    PerChannel,
+    Settings,
+    Size,
+    option,
+)
+from trt_detector.core.placement import RESIZE_MODES
+from trt_detector.models.anchors import Anchors
+from trt_detector.models.heads import HEADS
+
+MAX_INPUT_SIDE = 4096
+
+
+class FileOrNames(Kind):
+    expects = "a file's path, a list of names, or empty"
+
+    def parse(self, value: Any) -> str | tuple[str, ...]:
+        if isinstance(value, (str, os.PathLike)):
+            return os.fspath(value).strip()
+        return tuple(str(name) for name in value)
+
+
+@dataclass(frozen=True)
+class ModelOptions(Settings):
+    labels: str | tuple[str, ...] = option(
+        "", FileOrNames(), "Class names: a text file with one a line, or a dataset's YAML file."
+    )
+    head: str = option("auto", Choice("auto", *HEADS), "The layout of the model's outputs.")
+    anchors: tuple[float, ...] = option((), Anchors(), "Anchors of raw heads, finest grid first.")
+    scale_xy: tuple[float, ...] = option(
+        (),
+        Numbers("positive numbers, or empty"),
+        "Darknet's `scale_x_y` for raw heads: one number, or one for each grid from the finest.",
+    )
+    input_size: tuple[int, ...] = option(
+        (), Size(16, MAX_INPUT_SIDE), "The network's input size, if the model takes several."
+    )
+    input_type: str = option(
+        "auto", Choice("auto", "float32", "float16", "uint8"), "The type fed to the network."
+    )
+    resize: str = option(
+        "auto", Choice("auto", *RESIZE_MODES), "How a frame is fitted into the input."
+    )
+    channel_order: str = option("auto", Choice("auto", "rgb", "bgr"), "The input's colour order.")
+    pixel_mean: tuple[float, ...] = option((), PerChannel(), "Subtracted from 0-255 pixels.")
+    pixel_std: tuple[float, ...] = option(
+        (), PerChannel(positive=True), "Divides the pixels: 255 gives 0-1, and 1 keeps 0-255."
+    )
+    pad_value: int = option(
+        -1, Integer(-1, 255), "The grey around a fitted frame; -1 is the model's own."
+    )

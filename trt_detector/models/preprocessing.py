@@ -1,0 +1,16 @@
+"""How a model wants its picture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The network gets `(pixel - pixel_mean) / pixel_std`, per channel in `channel_order`."""
+
+    resize: str = "letterbox"
+    channel_order: str = "rgb"
+    pixel_mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    pixel_std: tuple[float, ...] = (255.0, 255.0, 255.0)
+    pad_value: int = 114

@@ -1,0 +1,136 @@
+"""Fixes a model's input to one picture of one size, and finds the shapes of its outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from trt_detector.core.errors import ModelError, one_line
+from trt_detector.core.tensors import VARYING, TensorSpec
+from trt_detector.models.graph import GraphView, fed_inputs, replace_all
+from trt_detector.models.onnx_file import literal, metadata_of
+from trt_detector.models.options import MAX_INPUT_SIDE
+from trt_detector.models.session import open_session
+
+_USUAL_SIZE = (640, 640)
+_DATA_DEPENDENT_OPS = {"NonMaxSuppression", "NonZero"}
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    name: str
+    size_wh: tuple[int, int]
+    dtype: np.dtype
+    channels_last: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        width, height = self.size_wh
+        return (1, height, width, 3) if self.channels_last else (1, 3, height, width)
+
+
+def declared(value: onnx.ValueInfoProto) -> TensorSpec:
+    """Return what the file says of a tensor, with each symbolic dimension as VARYING."""
+    tensor = value.type.tensor_type
+    shape = tuple(side.dim_value if side.dim_value > 0 else VARYING for side in tensor.shape.dim)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)
+    return TensorSpec(value.name, shape if tensor.HasField("shape") else (VARYING,), dtype)
+
+
+def declaration(name: str, shape: tuple[int, ...], dtype: np.dtype) -> onnx.ValueInfoProto:
+    sides = [None if side == VARYING else side for side in shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), sides)
+
+
+def pin_shapes(
+    proto: onnx.ModelProto, size_wh: tuple[int, ...] = ()
+) -> tuple[ImageInput, tuple[TensorSpec, ...]]:
+    """Rewrite the model's declarations for batch 1 and one input size, and return them."""
+    graph = proto.graph
+    before, channels_last = _image_input(graph)
+    fixed_wh = (before.shape[2], before.shape[1]) if channels_last else before.shape[:1:-1]
+    width, height = size_wh or [
+        usual if side == VARYING else side for side, usual in zip(fixed_wh, _export_size(proto))
+    ]
+    if max(width, height) > MAX_INPUT_SIDE:
+        raise ModelError(f"Its input is {width}x{height}, over the limit of {MAX_INPUT_SIDE}.")
+    image = ImageInput(before.name, (width, height), before.dtype, channels_last)
+    resized = VARYING not in fixed_wh and fixed_wh != image.size_wh
+
+    replace_all(graph.input, [declaration(image.name, image.shape, image.dtype)])
+    proto.ir_version = max(proto.ir_version, 4)  # the first in which weights need not be inputs
+    stated = tuple(map(declared, graph.output))
+    varying = bool(GraphView(graph).op_types & _DATA_DEPENDENT_OPS)
+    if not (resized or varying or any(output.varies for output in stated)):
+        return image, stated
+
+    del graph.value_info[:]
+    for value in graph.output:
+        value.type.tensor_type.ClearField("shape")
+    try:
+        outputs = _run_once(proto, image, varying)
+        # Equal shapes at another size mean that a grid of the old size is baked in.
+        if resized and outputs == stated:
+            raise ModelError("its outputs do not follow the input")
+    except ModelError:
+        if not resized:
+            raise
+        raise ModelError(
+            f"It was exported for {fixed_wh[0]}x{fixed_wh[1]} only, but `input_size` is "
+            f"{width}x{height}. Export it at that size, or leave `input_size` empty."
+        ) from None
+    replace_all(graph.output, [declaration(out.name, out.shape, out.dtype) for out in outputs])
+    return image, outputs
+
+
+def _image_input(graph: onnx.GraphProto) -> tuple[TensorSpec, bool]:
+    inputs = [declared(value) for value in fed_inputs(graph)]
+    if len(inputs) == 1 and inputs[0].rank == 4:
+        (image,) = inputs
+        if image.shape[0] not in (1, VARYING):
+            raise ModelError(f"Its input is {image}. Export it with batch 1 or a dynamic batch.")
+        if image.dtype not in (np.float32, np.float16, np.uint8):
+            raise ModelError(f"Its input is {image.dtype}. Export it as float32, float16 or uint8.")
+        if image.shape[3] == 3 or image.shape[1] in (3, VARYING):
+            return image, image.shape[3] == 3
+    raise ModelError(
+        f"It takes {', '.join(map(str, inputs)) or 'no input'}. Export it with one colour image "
+        "as its input: [1,3,H,W] or [1,H,W,3]."
+    )
+
+
+def _export_size(proto: onnx.ModelProto) -> tuple[int, int]:
+    size = literal(metadata_of(proto).get("imgsz"))
+    if isinstance(size, (list, tuple)) and [type(side) for side in size] == [int, int]:
+        return (size[1], size[0]) if min(size) > 0 else _USUAL_SIZE
+    return _USUAL_SIZE
+
+
+def _run_once(proto: onnx.ModelProto, image: ImageInput, varying: bool) -> tuple[TensorSpec, ...]:
+    """ONNX's own shape inference gives up on the shape arithmetic that exporters write."""
+    session = open_session(proto)
+    try:
+        arrays = session.run(None, {image.name: np.zeros(image.shape, image.dtype)})
+    except Exception as error:
+        raise ModelError(
+            "It does not run at {}x{}; set `input_size` to a size that it takes. {}".format(
+                *image.size_wh, one_line(error, 200)
+            )
+        ) from None
+    return tuple(
+        TensorSpec(value.name, _with_varying_rows(array) if varying else array.shape, array.dtype)
+        for value, array in zip(proto.graph.output, arrays)
+    )
+
+
+def _with_varying_rows(array: np.ndarray) -> tuple[int, ...]:
+    """Mark the axis that counts boxes."""
+    shape = list(array.shape)
+    if array.ndim >= 2 and shape[-1] >= 4 and (array.ndim == 3 or shape[-1] <= 7):
+        shape[-2] = VARYING
+    elif array.size != 1:
+        shape[next(axis for axis, side in enumerate(shape) if side != 1)] = VARYING
+    return tuple(shape)

@@ -1,0 +1,53 @@
+"""The options that a prepared model carries, so that it opens with none.
+
+They are the ONNX metadata entry `trt_detector`: {"format": 1, "options": {name: value}}.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Any
+
+import onnx
+
+from trt_detector.core.errors import ModelError, UsageError
+from trt_detector.models.graph import replace_all
+from trt_detector.models.onnx_file import metadata_of
+from trt_detector.models.options import ModelOptions
+
+KEY = "trt_detector"
+FORMAT_VERSION = 1
+
+
+def _changed(options: ModelOptions) -> dict[str, Any]:
+    values = options.values_for(ModelOptions)
+    return {o.name: values[o.name] for o in ModelOptions.options() if values[o.name] != o.default}
+
+
+def store_options(proto: onnx.ModelProto, options: ModelOptions) -> None:
+    """`options.labels` must be the names themselves, not a file."""
+    assert not (options.labels and isinstance(options.labels, str))
+    replace_all(proto.metadata_props, [e for e in proto.metadata_props if e.key != KEY])
+    document = {"format": FORMAT_VERSION, "options": _changed(options)}
+    proto.metadata_props.add(key=KEY, value=json.dumps(document))
+
+
+def with_stored_options(proto: onnx.ModelProto, given: ModelOptions) -> ModelOptions:
+    """Return the model's own options, overridden by those that are given."""
+    text = metadata_of(proto).get(KEY)
+    if text is None:
+        return given
+    try:
+        document = json.loads(text)
+        version, values = document["format"], dict(document["options"])
+        if version != FORMAT_VERSION:
+            raise ModelError(f"format {version!r} is not {FORMAT_VERSION}; upgrade trt_detector")
+        if isinstance(values.get("labels"), str):  # A model must not make us open a file.
+            raise ModelError("`labels` is not a list")
+        stored = ModelOptions.from_mapping(values)
+    except (UsageError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ModelError(
+            f"Its `{KEY}` metadata cannot be read ({str(error).rstrip('.')}). Prepare it again."
+        ) from None
+    return dataclasses.replace(stored, **_changed(given))
