@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trt_detector.core.detections import Detections as Detections
     from trt_detector.core.errors import TrtDetectorError as TrtDetectorError
+    from trt_detector.core.flow_field import FlowField as FlowField
     from trt_detector.core.frame import Frame as Frame
     from trt_detector.detection.detector import Detector as Detector
+    from trt_detector.flow.estimator import FlowEstimator as FlowEstimator
 
 # Imported on first use, so that a node can take over its signals before the slow imports begin.
 _HOMES = {
     "Detections": "core.detections",
     "Detector": "detection.detector",
+    "FlowEstimator": "flow.estimator",
+    "FlowField": "core.flow_field",
     "Frame": "core.frame",
     "TrtDetectorError": "core.errors",
 }

@@ -181,6 +181,13 @@ template <class T> T __shfl_sync(unsigned mask, T value, int lane, int width = 3
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int = 32) {
   return emulator::exchange(mask, value, emulator::lane() ^ bits);
 }
+inline bool __any_sync(unsigned mask, bool vote) {
+  emulator::exchange(mask, vote, 0);
+  const auto& votes = emulator::warp_barriers[{emulator::running->thread / 32, mask}].agreed;
+  for (int lane = 0; lane < 32; lane++)
+    if (mask >> lane & 1 && votes[lane]) return true;
+  return false;
+}
 
 #define EXPORT_KERNEL(name)                                                                        \
   extern "C" bool launch_##name(const int* shape, void** arguments) {                              \

@@ -1,0 +1,1 @@
+"""Two frames to a field of motion, on the GPU or the CPU."""
