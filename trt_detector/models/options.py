@@ -32,6 +32,14 @@ class FileOrNames(Kind):
         return tuple(str(name) for name in value)
 
 
+class Strides(Numbers):
+    def __init__(self) -> None:
+        super().__init__("whole numbers of pixels, or empty")
+
+    def parse(self, value: Any) -> tuple[int, ...]:
+        return tuple(map(Integer(1, MAX_INPUT_SIDE).parse, super().parse(value)))
+
+
 @dataclass(frozen=True)
 class ModelOptions(Settings):
     labels: str | tuple[str, ...] = option(
@@ -43,6 +51,9 @@ class ModelOptions(Settings):
         (),
         Numbers("positive numbers, or empty"),
         "Darknet's `scale_x_y` for raw heads: one number, or one for each grid from the finest.",
+    )
+    strides: tuple[int, ...] = option(
+        (), Strides(), "The cell size of each grid, from the finest, if the model's are unusual."
     )
     input_size: tuple[int, ...] = option(
         (), Size(16, MAX_INPUT_SIDE), "The network's input size, if the model takes several."

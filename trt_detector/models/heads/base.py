@@ -29,6 +29,7 @@ class Layout:
     label_count: int  # 0 if no names are given
     anchors: tuple[float, ...] = ()
     scale_xy: tuple[float, ...] = ()
+    strides: tuple[int, ...] = ()
 
     @property
     def shapes(self) -> str:
@@ -48,15 +49,15 @@ class Layout:
         return -(-self.input_wh[0] // stride), -(-self.input_wh[1] // stride)
 
     def strides_for(self, count: int, per_cell: int = 1) -> tuple[int, ...]:
-        """Return the usual strides whose grids hold `count` candidates, or ()."""
-        for strides in _USUAL_STRIDES:
+        """Return the stated or usual strides whose grids hold `count` candidates, or ()."""
+        for strides in [self.strides] if self.strides else _USUAL_STRIDES:
             if per_cell * sum(w * h for w, h in map(self.grid_wh, strides)) == count:
                 return strides
         return ()
 
     def stride_of(self, grid_wh: Sequence[int]) -> int:
-        """Return the power of two that makes this grid of the input, or 0."""
-        strides = (2**power for power in range(1, 8))
+        """Return the stated stride, or the power of two, that makes this grid, or 0."""
+        strides = self.strides or [2**power for power in range(1, 8)]
         return next((stride for stride in strides if self.grid_wh(stride) == tuple(grid_wh)), 0)
 
     def tail_ops(self, output: TensorSpec) -> set[str]:

@@ -1,0 +1,78 @@
+"""Show a model's head, input and labels, and predict what the DLA takes of it."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any
+
+from trt_detector.cli.arguments import add_settings, given_settings
+from trt_detector.cli.output import print_json, print_table
+from trt_detector.cli.prediction import CAVEAT, HEADER, as_json, as_row, print_gpu_layers
+from trt_detector.models.dla.prediction import predict
+from trt_detector.models.heads.yolov5_raw import YoloV5Raw
+from trt_detector.models.model import Model, load_model
+from trt_detector.models.options import ModelOptions
+
+_LABELS_SHOWN = 6
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+    add_settings(parser, ModelOptions)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model = load_model(arguments.model, ModelOptions(**given_settings(arguments, ModelOptions)))
+    predictions = predict(model)
+    if arguments.json:
+        print_json({**_description(model), "dla_prediction": as_json(predictions)})
+        return
+    _print_description(model)
+    print(f"\n{CAVEAT}")
+    print_table(HEADER, [as_row(prediction) for prediction in predictions.values()])
+    print_gpu_layers(predictions)
+    if any(prediction.gpu_layers for prediction in predictions.values()):
+        print("\n`trt-detector prepare` moves what it can to the DLA; so does building for it.")
+
+
+def _description(model: Model) -> dict[str, Any]:
+    image, head = model.input, model.head
+    return {
+        "model": model.name,
+        "head": head.name,
+        **_anchors(model),
+        "assumptions": head.assumptions,
+        "input": {"name": image.name, "shape": image.shape, "type": image.dtype.name},
+        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "outputs": [{"name": output.name, "shape": output.shape} for output in head.outputs],
+        "labels": model.labels,
+    }
+
+
+def _anchors(model: Model) -> dict[str, list[float]]:
+    head = model.head
+    if not isinstance(head, YoloV5Raw):
+        return {}
+    return {"anchors": head.anchors.ravel().tolist(), "scale_xy": list(head.scale_xy)}
+
+
+def _print_description(model: Model) -> None:
+    image, how, labels = model.input, model.preprocessing, model.labels
+    more = ", ..." if len(labels) > _LABELS_SHOWN else ""
+    scaling = f"(pixel - {_numbers(how.pixel_mean)}) / {_numbers(how.pixel_std)}"
+    rows = [
+        ["head", model.head.name],
+        *([name, _numbers(values)] for name, values in _anchors(model).items()),
+        ["input", f"{image.name} [{_numbers(image.shape)}] {image.dtype.name}"],
+        ["pixels", f"{how.resize}, {how.channel_order}, {scaling}"],
+        ["outputs", ", ".join(map(str, model.head.outputs))],
+        ["labels", f"{len(labels)}: {', '.join(labels[:_LABELS_SHOWN])}{more}"],
+        *(["assumed", assumption] for assumption in model.head.assumptions),
+    ]
+    print_table(["model", model.name], rows)
+
+
+def _numbers(values: Any) -> str:
+    return ",".join(f"{value:g}" for value in values)

@@ -1,0 +1,129 @@
+"""Rewrite a model so that it lies on the DLA, check it against the original, and save it."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+
+from trt_detector.cli.arguments import add_settings, given_settings
+from trt_detector.cli.output import print_json, print_table
+from trt_detector.cli.prediction import CAVEAT, HEADER, as_json, as_row, print_gpu_layers
+from trt_detector.core.errors import UsageError
+from trt_detector.core.files import user_path, write_atomically
+from trt_detector.core.frame import as_frame
+from trt_detector.core.placement import place
+from trt_detector.detection.preprocess import preprocess
+from trt_detector.imaging.sources import open_source
+from trt_detector.models.dla.check import Difference
+from trt_detector.models.dla.prediction import predict
+from trt_detector.models.dla.prepare import Prepared, prepare_for_dla
+from trt_detector.models.model import Model, load_model
+from trt_detector.models.options import ModelOptions
+
+_MOST_PICTURES = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--target", choices=["dla"], default="dla", help="what to prepare it for")
+    parser.add_argument("-o", "--output", required=True, metavar="OUT.onnx")
+    parser.add_argument(
+        "--replace-mish",
+        action="store_true",
+        help="approximate Mish, which the DLA lacks; this changes the results a little",
+    )
+    parser.add_argument(
+        "--images",
+        metavar="DIR",
+        help=f"check on the first {_MOST_PICTURES} of these pictures, not on a made-up one",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+    add_settings(parser, ModelOptions)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    target = _checked_target(arguments)
+    model = load_model(arguments.model, ModelOptions(**given_settings(arguments, ModelOptions)))
+    inputs = _inputs(model, arguments.images) if arguments.images else []
+    prepared = prepare_for_dla(model, replace_mish=arguments.replace_mish, inputs=inputs)
+    before, after = predict(model), predict(prepared.model)
+    try:
+        write_atomically(target, prepared.model.proto.SerializeToString())
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {target}: {error.strerror}. Choose another --output."
+        ) from None
+
+    if arguments.json:
+        print_json(
+            {
+                "model": model.name,
+                "output": str(target),
+                "head": prepared.model.head.name,
+                "assumptions": prepared.model.head.assumptions,
+                "changes": prepared.changes,
+                "check": dataclasses.asdict(prepared.check),
+                "mish_cost": prepared.mish_cost and dataclasses.asdict(prepared.mish_cost),
+                "dla_prediction": {"before": as_json(before), "after": as_json(after)},
+            }
+        )
+        return
+    _print_changes(prepared, target, real_pictures=bool(inputs))
+    print(f"\n{CAVEAT}")
+    stages = {"before": before, "after": after}
+    rows = [[name, *as_row(stage[board])] for board in before for name, stage in stages.items()]
+    print_table(["", *HEADER], rows)
+    print_gpu_layers(after)
+    left = {layer.op_type for prediction in after.values() for layer in prediction.gpu_layers}
+    if left & {"Softplus", "Mish"} and not arguments.replace_mish:
+        print("\n--replace-mish moves Mish to the DLA, at some cost in accuracy.")
+
+
+def _checked_target(arguments: argparse.Namespace) -> Path:
+    target, source = user_path(arguments.output), user_path(arguments.model)
+    if target.suffix.lower() != ".onnx":
+        raise UsageError(f"--output is {target}: use a name that ends in .onnx.")
+    if not os.path.isdir(target.parent):
+        raise UsageError(
+            f"There is no folder {target.parent}. Make it, or choose another --output."
+        )
+    if os.path.exists(target) and os.path.exists(source) and target.samefile(source):
+        raise UsageError(f"Writing to {target} would overwrite the input. Choose another --output.")
+    return target
+
+
+def _inputs(model: Model, location: str) -> list[np.ndarray]:
+    image = dataclasses.replace(model.input, dtype=np.dtype(np.float32), channels_last=False)
+    how, inputs = model.preprocessing, []
+    with open_source(location) as source:
+        for _, picture in itertools.islice(source, _MOST_PICTURES):
+            frame = as_frame(picture)
+            placement = place(frame.size_wh, image.size_wh, how.resize)
+            inputs.append(preprocess(frame, placement, image, how))
+    return inputs
+
+
+def _print_changes(prepared: Prepared, target: Path, real_pictures: bool) -> None:
+    print(f"Wrote {target}, with the `{prepared.model.head.name}` head.")
+    for line in (*(prepared.changes or ["no layer changed"]), *prepared.model.head.assumptions):
+        print(f"  {line}")
+    pictures = (
+        f"{prepared.check.pictures} of your pictures" if real_pictures else "a made-up picture"
+    )
+    print(f"Checked against the original on {pictures}: {prepared.check}.")
+    if prepared.mish_cost:
+        _print_mish_cost(prepared.mish_cost)
+
+
+def _print_mish_cost(cost: Difference) -> None:
+    print(f"With Mish approximated, {cost}.")
+    if cost.confident_boxes:
+        print(f"  {cost.confident_kept} of {cost.confident_boxes} confident boxes are still found.")
+    else:
+        print("  No box was confident: give --images that show the model's classes.")
+    print("  Run `trt-detector eval` on both files for the cost in AP.")

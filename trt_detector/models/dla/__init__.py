@@ -1,0 +1,1 @@
+"""What the DLA can run, and how a model is changed to fit it."""

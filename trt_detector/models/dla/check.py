@@ -1,0 +1,149 @@
+"""Runs a model and its prepared form in ONNX Runtime, and measures how far they differ."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterator, Sequence
+
+import numpy as np
+from onnx import helper
+
+from trt_detector.core.boxes import iou_matrix
+from trt_detector.core.detections import Detections
+from trt_detector.core.errors import ModelError
+from trt_detector.models.dla.folding import run
+from trt_detector.models.model import Model
+from trt_detector.models.precision import to_float32
+from trt_detector.models.session import open_session
+
+# Exact rewrites change only the order of float32 sums, which stays far below these.
+MAP_TOLERANCE = 1e-3
+BOX_TOLERANCE = 0.1
+SCORE_TOLERANCE = 1e-3
+
+_BOXES_COMPARED = 100
+_LOWEST_SCORE = 1e-5  # ONNX Runtime's sigmoid is too coarse to rank lower ones.
+_CLASS_IS_CLEAR = 0.05
+_CONFIDENT = 0.25
+_SAME_OBJECT_IOU = 0.5
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The errors are the largest over all pictures."""
+
+    pictures: int
+    map_error: float  # in the head's maps, as a share of a map's largest value
+    boxes: int  # the best candidates of each picture, before NMS
+    box_error: float  # input pixels
+    score_error: float
+    confident_boxes: int  # those of `boxes` that score above 0.25
+    confident_kept: int  # still above 0.25, with their class and an IoU of 0.5
+
+    @property
+    def is_rounding(self) -> bool:
+        return (
+            self.map_error <= MAP_TOLERANCE
+            and self.box_error <= BOX_TOLERANCE
+            and self.score_error <= SCORE_TOLERANCE
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"the head's maps differ by {self.map_error:.1e} of their range, and "
+            f"{self.boxes} boxes by up to {self.box_error:.2g} px and {self.score_error:.1e} in score"
+        )
+
+
+def made_up_inputs(model: Model, count: int = 1) -> Iterator[np.ndarray]:
+    """Yield pictures of coloured rectangles under noise, so that no two pixels are alike."""
+    random, (width, height) = np.random.RandomState(0), model.input.size_wh
+    how = model.preprocessing
+    for _ in range(count):
+        pixels = np.full((height, width, 3), 114.0)
+        for _ in range(40):
+            top, left, rows, columns = random.randint([height, width, height // 2, width // 2])
+            pixels[top : top + rows, left : left + columns] = random.randint(16, 240, 3)
+        pixels += random.randint(-16, 16, pixels.shape)
+        scaled = (pixels - how.pixel_mean) / how.pixel_std
+        yield scaled.transpose(2, 0, 1)[None].astype(np.float32)
+
+
+def compare(
+    original: Model, prepared: Model, sources: Sequence[str], inputs: Sequence[np.ndarray]
+) -> Difference:
+    """`sources` names the original's tensors that became the prepared model's outputs."""
+    reference, candidate = _Runner(original, sources), _Runner(prepared, _output_names(prepared))
+    map_errors: list[float] = []
+    errors, confident, kept = [], 0, 0
+    for tensor in inputs:
+        tensor = tensor.astype(original.input.dtype)  # Both get the same rounding.
+        expected_maps, expected = reference.run(tensor)
+        maps, found = candidate.run(tensor)
+        if not all(np.isfinite(values).all() for values in expected_maps):
+            raise ModelError(
+                "It gives NaN or infinite values. Check its weights and preprocessing."
+            )
+        map_errors += map(_map_error, expected_maps, maps)
+        best = expected[:_BOXES_COMPARED]
+        errors.append(_nearest_errors(best, found, max(original.input.size_wh)))
+        confident += int((best.scores > _CONFIDENT).sum())
+        kept += _still_found(best[best.scores > _CONFIDENT], found[found.scores > _CONFIDENT])
+    table = np.concatenate(errors)
+    box_error, score_error = table.max(axis=0, initial=0).tolist()
+    map_error = float(np.max(map_errors))
+    return Difference(len(inputs), map_error, len(table), box_error, score_error, confident, kept)
+
+
+def _output_names(model: Model) -> list[str]:
+    return [output.name for output in model.head.outputs]
+
+
+class _Runner:
+    def __init__(self, model: Model, maps: Sequence[str]) -> None:
+        self._model, self._maps = model, maps
+        proto = to_float32(model.proto)
+        added = [name for name in maps if name not in _output_names(model)]
+        proto.graph.output.extend(map(helper.make_empty_tensor_value_info, added))
+        self._names = [value.name for value in proto.graph.output]
+        self._session = open_session(proto)
+
+    def run(self, nchw: np.ndarray) -> tuple[list[np.ndarray], Detections]:
+        """Return the head's maps, and the candidates from the best."""
+        image = self._model.input
+        tensor = nchw.transpose(0, 2, 3, 1) if image.channels_last else nchw
+        arrays = run(self._session, {image.name: np.ascontiguousarray(tensor, image.dtype)})
+        named = {name: np.asarray(array, np.float32) for name, array in zip(self._names, arrays)}
+        with np.errstate(all="ignore"):
+            found = self._model.head.decode([named[n] for n in _output_names(self._model)], 0)
+        found = found[(found.scores > 0) & np.isfinite(found.xyxy).all(axis=1)]
+        return [named[name] for name in self._maps], found[np.argsort(-found.scores, kind="stable")]
+
+
+def _map_error(expected: np.ndarray, found: np.ndarray) -> float:
+    return float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-6))
+
+
+def _nearest_errors(expected: Detections, found: Detections, input_side: int) -> np.ndarray:
+    """Return (N, 2): how far each box, and its score, is from the most similar one found."""
+    expected = expected[expected.scores > _LOWEST_SCORE]
+    errors = np.tile([float(input_side), 1.0], (len(expected), 1))  # for a box without any match
+    for index, (box, score) in enumerate(zip(expected.xyxy, expected.scores)):
+        near = found.scores > score / 2
+        if score > _CLASS_IS_CLEAR:
+            near &= found.class_ids == expected.class_ids[index]
+        if near.any():
+            # The rounding of a box far larger than the picture grows with it.
+            moved = np.abs(found.xyxy[near] - box).max(axis=1) / max(
+                np.abs(box).max() / input_side, 1
+            )
+            changed = np.abs(found.scores[near] - score)
+            nearest = np.argmin(moved / BOX_TOLERANCE + changed / SCORE_TOLERANCE / 100)
+            errors[index] = moved[nearest], changed[nearest]
+    return errors
+
+
+def _still_found(expected: Detections, found: Detections) -> int:
+    same_class = expected.class_ids[:, None] == found.class_ids
+    overlapping = iou_matrix(expected.xyxy, found.xyxy) >= _SAME_OBJECT_IOU
+    return int((same_class & overlapping).any(axis=1).sum())

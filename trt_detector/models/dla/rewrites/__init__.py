@@ -1,0 +1,1 @@
+"""Changes to a graph, one a file. Each returns how many places it changed."""

@@ -1,0 +1,39 @@
+"""An approximation of Mish, which the DLA lacks. It is the one rewrite that changes results.
+
+Mish is x * sigmoid(x + softplus(x - log 2)), and that logit is nearly two straight lines.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trt_detector.models.dla.static_graph import StaticGraph, name_of
+
+# Fitted for the least largest error of the activation.
+_LEAK, _GAIN, _OFFSET = 0.667, 1.627, 0.26
+
+
+def approximate_mish(graph: StaticGraph) -> int:
+    count = 0
+    for node in graph.find("Mish", "Mul"):
+        source = node.input[0] if node.op_type == "Mish" else _gated(graph, list(node.input))
+        if source is None or len(graph.shapes[source]) != 4:
+            continue
+        name = f"{name_of(node)}/approximate"
+        logit = graph.add("LeakyRelu", f"{name}/bend", source, alpha=_LEAK)
+        logit = graph.add("Mul", f"{name}/gain", logit, np.full((1, 1, 1, 1), _GAIN, np.float32))
+        logit = graph.add("Add", f"{name}/logit", logit, np.full((1, 1, 1, 1), _OFFSET, np.float32))
+        gate = graph.add("Sigmoid", f"{name}/gate", logit)
+        graph.redirect(node.output[0], graph.add("Mul", name, source, gate))
+        count += 1
+    return count
+
+
+def _gated(graph: StaticGraph, factors: list[str]) -> str | None:
+    """Return x, if the factors are x and tanh(softplus(x))."""
+    for source, gate in (factors, factors[::-1]):
+        tanh = graph.producer(gate, "Tanh")
+        softplus = tanh and graph.producer(tanh.input[0], "Softplus")
+        if softplus and softplus.input[0] == source:
+            return source
+    return None

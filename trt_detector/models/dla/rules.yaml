@@ -1,0 +1,133 @@
+# What the DLA takes through TensorRT, in FP16. An operator that no rule names is left to the GPU.
+#
+#   ops          the ONNX operators that the rule admits
+#   boards       where it holds; all, if absent
+#   limits       the lowest and highest value of a quantity, or the values that it may have
+#   sources      keys of `sources`
+#   unconfirmed  what the sources do not settle, and what is assumed instead
+#
+# limits.py measures the quantities, and holds the conditions that are no number.
+
+boards:
+  xavier: Xavier
+  orin: Orin
+
+sources:
+  layers: >-
+    NVIDIA, DLA Supported Layers and Restrictions (the general restrictions, and the summary table
+    up to Parametric ReLU),
+    https://docs.nvidia.com/deeplearning/tensorrt/latest/inference-library/dla-layer-restrictions.html
+  header: https://github.com/NVIDIA/TensorRT, include/NvInfer.h at 8.5.2, v10.3.0 and v11.1
+  operators: https://github.com/NVIDIA/Deep-Learning-Accelerator-SW, operators/README.md (Orin only)
+  guide: >-
+    A translation of the TensorRT 8 Developer Guide, chapter 12,
+    https://github.com/HeKun-NVIDIA/TensorRT-Developer_Guide_in_Chinese
+  orin_log: A build log from an AGX Orin, https://github.com/ultralytics/ultralytics/issues/18012
+
+rules:
+  tensors:
+    limits: {batch: [1, 4096], side: [1, 8192]}
+    sources: [layers]
+    unconfirmed: Every tensor is taken to need four dimensions, which the sources state only for some layers.
+
+  pieces:
+    limits: {count: [0, 16], bytes: [0, 1073741823]}
+    sources: [layers, header]
+    unconfirmed: An older guide allows four loadables, not 16. Whether that still binds Xavier is unknown.
+
+  convolution:
+    ops: [Conv]
+    limits:
+      kernel: [1, 32]
+      stride: [1, 8]
+      dilation: [1, 32]
+      padding: [0, 31]
+      groups: [1, 8192]
+      buffer banks: [1, 16]
+    sources: [layers, header, guide]
+    unconfirmed: >-
+      Padding must be less than the kernel size, which is read as the size without dilation.
+      The formula for the buffer banks is from the guide alone, and is applied to both boards.
+
+  deconvolution:
+    ops: [ConvTranspose]
+    limits: {kernel: [1, 22], stride: [1, 22], dilation: [1, 1], padding: [0, 0], groups: [1, 1]}
+    sources: [layers, header, guide]
+    unconfirmed: The header allows 32 and a few longer kernels; the guide says that 23 to 32 are disabled.
+
+  pooling:
+    ops: [MaxPool, AveragePool]
+    limits: {window: [1, 8], stride: [1, 16], padding: [0, 7], dilation: [1, 1]}
+    sources: [header, guide]
+    unconfirmed: No source mentions `ceil_mode`, so a pool that it enlarges is left to the GPU.
+
+  average_without_padding:
+    boards: [orin]
+    sources: [header]
+
+  activation:
+    ops: [Relu, LeakyRelu, Sigmoid, Tanh, Abs]
+    sources: [layers, operators, guide]
+    unconfirmed: The header leaves LeakyRelu out; the other three sources list it.
+
+  clipped_relu:
+    ops: [Clip]
+    limits: {lower bound: [0, 0], upper bound: [1, 127]}
+    sources: [layers, guide]
+
+  scale:
+    ops: [BatchNormalization, PRelu]
+    sources: [header, operators]
+
+  elementwise:
+    ops: [Add, Sub, Mul, Max, Sum]
+    sources: [header, operators, guide]
+    unconfirmed: >-
+      `layers` also lists Div, Pow and Min, but `operators` denies all three, and the header the
+      first two, so they are left to the GPU. So is broadcasting between two feature maps.
+
+  concatenation:
+    ops: [Concat]
+    limits: {axis: [1, 1]}
+    sources: [layers, header]
+
+  resize:
+    ops: [Resize]
+    limits:
+      nearest scale: [1, 32]
+      linear scale: [1, 4]
+      mode:
+        - nearest, asymmetric, floor
+        - nearest, half_pixel, round_prefer_floor
+        - nearest, half_pixel, round_prefer_ceil
+        - linear, half_pixel
+    sources: [header, guide]
+
+  slice:
+    ops: [Slice, Split]
+    limits: {step: [1, 1]}
+    sources: [header, operators]
+    unconfirmed: No source names Split, which TensorRT's parser turns into slices.
+
+  shuffle:
+    ops: [Reshape, Transpose]
+    boards: [orin]
+    sources: [operators, orin_log]
+    unconfirmed: No source speaks for Xavier. That the batch axis must stay is assumed.
+
+  softmax:
+    ops: [Softmax]
+    boards: [orin]
+    limits: {axis: [1, 3], length: [1, 1024], length of a lone axis: [1, 8192]}
+    sources: [header, guide]
+
+  matrix_product:
+    ops: [MatMul]
+    boards: [orin]
+    sources: [operators]
+    unconfirmed: No source speaks for Xavier.
+
+  response_normalisation:
+    ops: [LRN]
+    limits: {window: ["3", "5", "7", "9"]}
+    sources: [layers, header]

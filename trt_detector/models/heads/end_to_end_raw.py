@@ -1,0 +1,42 @@
+"""The one-to-one head of YOLOv10 and 26, raw: the maps of a raw YOLOv8, which need no NMS."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from trt_detector.core.tensors import TensorSpec
+from trt_detector.models.heads.base import Layout, above, sigmoid
+from trt_detector.models.heads.yolov8_raw import BOX_FROM_DISTANCES, YoloV8Raw
+
+
+class EndToEndRaw(YoloV8Raw):
+    """Every class of every cell is a candidate, as in the exported model's own top-k."""
+
+    name = "end_to_end_raw"
+    needs_nms = False
+    cuda_decode = (
+        BOX_FROM_DISTANCES
+        + """
+    __device__ Candidate decode(const Tensor* outputs, int index, float threshold) {
+      const int level = find_level(LEVEL_SIZES, index), cells = CELLS[level];
+      const float score = sigmoid(outputs[2 * level + 1][index]);
+      if (score <= threshold) return no_candidate();
+      return box_at(outputs, level, index % cells, score, index / cells);
+    }"""
+    )
+
+    def __init__(self, layout: Layout, outputs: Sequence[TensorSpec]) -> None:
+        super().__init__(layout, outputs)
+        self.candidate_count *= self.class_count
+
+    def candidates(self, logits: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
+        scores = sigmoid(logits).ravel()
+        kept = above(scores, threshold)
+        class_ids, cells = np.divmod(kept, logits.shape[1])
+        return cells, scores[kept], class_ids
+
+    def cuda_constants(self) -> Mapping[str, Any]:
+        sizes = [cells * self.class_count for cells in self.cell_counts]
+        return {**super().cuda_constants(), "LEVEL_SIZES": sizes}
