@@ -13,11 +13,12 @@ from trt_detector.models.graph import GraphView, prune
 from trt_detector.models.heads import Head, Layout, choose_head
 from trt_detector.models.labels import default_labels, names_in_order, read_labels
 from trt_detector.models.nms_plugin import remove_nms_plugin
-from trt_detector.models.onnx_file import literal, metadata_of, read_onnx
+from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import ModelOptions
 from trt_detector.models.precision import set_input_type
 from trt_detector.models.preprocessing import Preprocessing
 from trt_detector.models.shapes import ImageInput, pin_shapes
+from trt_detector.models.sources import read_model
 from trt_detector.models.stored import with_stored_options
 
 _RAW = (0, 0, 0, 1, 1, 1)  # the mean and deviation that leave pixels as they are
@@ -34,7 +35,8 @@ class Model:
 
 
 def load_model(path: str, options: ModelOptions | None = None) -> Model:
-    return describe_model(read_onnx(path), path, options)
+    """`path` is an ONNX or Darknet file, an http(s) URL or a known name."""
+    return describe_model(read_model(str(path), options or ModelOptions()), path, options)
 
 
 def describe_model(proto: onnx.ModelProto, name: str, options: ModelOptions | None = None) -> Model:
@@ -62,6 +64,7 @@ def _describe(proto: onnx.ModelProto, name: str, options: ModelOptions) -> Model
         len(labels),
         options.anchors,
         options.scale_xy,
+        options.strides,
     )
     head = choose_head(layout, head_name)
     if labels and len(labels) != head.class_count:
