@@ -58,10 +58,7 @@ def test_the_gpu_reads_noise_as_the_cpu_does(gpu):
             for width, height, padding in [(3, 3, 0), (40, 30, 0), (41, 31, 0), (37, 29, 7)]:
                 noise = random.integers(0, 256, (height, width, 3), np.uint8)
                 frame = make_frame(noise, encoding, padding)
-                rounding = 1 if encoding.startswith(("nv", "yu", "uy")) else 0
-                np.testing.assert_allclose(
-                    convert(frame), to_bgr(frame), atol=rounding, err_msg=encoding
-                )
+                np.testing.assert_array_equal(convert(frame), to_bgr(frame), err_msg=encoding)
         convert.reader.close()
 
 

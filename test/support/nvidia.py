@@ -3,6 +3,7 @@
 import pytest
 
 from trt_detector.core.errors import DeviceUnavailableError
+from trt_detector.engines.tensorrt_api import load_tensorrt
 from trt_detector.gpu.compiler import Nvrtc
 
 
@@ -15,3 +16,8 @@ def _works(probe):
 
 
 needs_nvrtc = pytest.mark.skipif(not _works(Nvrtc), reason="NVRTC is not installed")
+needs_tensorrt = pytest.mark.skipif(not _works(load_tensorrt), reason="TensorRT is not installed")
+needs_rtx = pytest.mark.skipif(
+    not (_works(load_tensorrt) and load_tensorrt().is_rtx),
+    reason="only TensorRT-RTX builds without a GPU",
+)

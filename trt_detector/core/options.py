@@ -30,7 +30,7 @@ class Text(Kind):
         self.expects = expects
 
     def parse(self, value: Any) -> str:
-        return os.fspath(value).strip()
+        return str(value) if type(value) is int else os.fspath(value).strip()
 
 
 class Flag(Kind):

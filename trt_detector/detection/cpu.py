@@ -21,7 +21,7 @@ from trt_detector.models.session import import_onnxruntime, open_session
 
 class CpuBackend(Backend):
     def __init__(self, model: Model, providers: Sequence[Provider] = ()) -> None:
-        self._model = model
+        self.model = model
         wanted = resolve_providers(providers)
         # A CPU is slower in half precision. Other providers get the model as it is.
         self._session = open_session(model.proto if providers else to_float32(model.proto), wanted)
@@ -33,11 +33,15 @@ class CpuBackend(Backend):
                     "of `onnx_providers`."
                 )
         self._output_names = [output.name for output in model.head.outputs]
-        self.description = f"ONNX Runtime {import_onnxruntime().__version__}, {', '.join(in_use)}"
+        self._providers = ", ".join(in_use)
 
-    def detect(self, frame: Frame, placement: Placement, selection: Selection) -> Detections:
-        model = self._model
-        tensor = preprocess(frame, placement, model.input, model.preprocessing)
+    @property
+    def description(self) -> str:
+        return f"ONNX Runtime {import_onnxruntime().__version__}, {self._providers}"
+
+    def run(self, frame: Frame, where: Placement, selection: Selection) -> Detections:
+        model = self.model
+        tensor = preprocess(frame, where, model.input, model.preprocessing)
         try:
             outputs = self._session.run(self._output_names, {model.input.name: tensor})
         except Exception as error:  # Its exception classes have no common base.

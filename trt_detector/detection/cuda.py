@@ -28,12 +28,13 @@ class CudaBackend(Backend):
         open_network: Callable[[Stream], Network],
         uploads: Uploads | None = None,
     ) -> None:
-        self._gpu = gpu
+        self.model, self._gpu = model, gpu
         with gpu.current(), contextlib.ExitStack() as resources:
             self._stream = stream = resources.enter_context(Stream(gpu))
             self._reader = resources.enter_context(FrameReader(stream, uploads))
             self.network = network = resources.enter_context(open_network(stream))
             resources.callback(self._drain)
+            self.placement = network.placement
             self._preprocess = CudaPreprocess(
                 stream, self._reader.view, network.input, model.input, model.preprocessing
             )
@@ -44,14 +45,14 @@ class CudaBackend(Backend):
             self._resources = resources.pop_all()
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         graph = ", one CUDA graph" if self.chain.is_graph else ""
         return f"{self.network.description}, {self._gpu.binding}{graph}"
 
-    def detect(self, frame: Frame, placement: Placement, selection: Selection) -> Detections:
+    def run(self, frame: Frame, where: Placement, selection: Selection) -> Detections:
         with self._gpu.current(), self._reader.showing(frame):
             try:
-                self._preprocess.place(placement)
+                self._preprocess.place(where)
                 self._selection.configure(selection)
                 self.chain.enqueue()
             finally:

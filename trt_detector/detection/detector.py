@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import os
-import threading
+import queue
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,8 @@ from trt_detector.core.closing import Closing
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.frame import Frame, as_frame
-from trt_detector.core.placement import place
 from trt_detector.detection.backend import Backend
-from trt_detector.detection.devices import open_backend
+from trt_detector.detection.devices import open_backends
 from trt_detector.detection.selection import Selection
 from trt_detector.detection.settings import DEFAULT_MODEL, DetectorSettings
 from trt_detector.imaging.upload import Uploads
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Detector(Closing):
-    """Finds objects in frames. It may be shared between threads, which then take turns.
+    """Finds objects in frames. Threads may share it; one at a time runs on each of `backends`.
 
     The keyword arguments are the parameters of `detector_node`: see `DetectorSettings`.
     `uploads` shares each frame's GPU copy with a `FlowEstimator`.
@@ -47,32 +46,27 @@ class Detector(Closing):
         for assumption in self.model.head.assumptions:
             log.warning("%s", assumption)
 
-        opened = open_backend(self.model, self.settings, uploads)
+        opened = open_backends(self.model, self.settings, uploads)
         self.device, self.warnings = opened.device, opened.warnings
-        self.backend: Backend = opened.backend
-        self._lock = threading.Lock()
-        self._closed = False
-        try:
-            # The first run loads kernels and records the graph; a camera should not wait for it.
-            self.detect(np.full((32, 32, 3), self.model.preprocessing.pad_value, np.uint8))
-        except BaseException:
-            self.close()
-            raise
-        log.info("%s runs on %s (%s).", self.model.name, self.device, self.description)
-
-    @property
-    def description(self) -> str:
-        return self.backend.description
+        self.backends = tuple(opened.backend)
+        self.description, self.placement = self.backends[0].description, self.backends[0].placement
+        # First in, first out, so two DLA cores take frames in turn. None marks a closed detector.
+        self._idle: queue.SimpleQueue[Backend | None] = queue.SimpleQueue()
+        for backend in self.backends:
+            self._idle.put(backend)
+        details = "; ".join(filter(None, [self.description, self.placement]))
+        log.info("%s runs on %s (%s).", self.model.name, self.device, details)
 
     def detect(self, image: Frame | np.ndarray) -> Detections:
         """Return the boxes in a BGR array or a `Frame`, best first, in its own pixels."""
         frame = as_frame(image)
-        placement = place(frame.size_wh, self.model.input.size_wh, self.model.preprocessing.resize)
-        with self._lock:
-            if self._closed:
+        backend = self._idle.get()
+        try:
+            if backend is None:
                 raise UsageError("The detector is closed. Make a new one.")
-            found = self.backend.detect(frame, placement, self._selection)
-        return placement.to_source(found)
+            return backend.detect(frame, self._selection)
+        finally:
+            self._idle.put(backend)
 
     def update(self, **changes: Any) -> None:
         """Change thresholds, `max_detections` or `classes`. If one is refused, none changes."""
@@ -104,7 +98,9 @@ class Detector(Closing):
         )
 
     def close(self) -> None:
-        with self._lock:
-            if not self._closed:
-                self._closed = True
-                self.backend.close()
+        """Wait for the frames in work, and free the device."""
+        backends, self.backends = self.backends, ()
+        for backend in [self._idle.get() for _ in backends]:
+            self._idle.put(None)
+            if backend is not None:
+                backend.close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from trt_detector.core.devices import DeviceName
-from trt_detector.core.options import Integer, Number, Text, Words, option
+from trt_detector.core.options import Flag, Integer, Number, Text, Words, option
 from trt_detector.detection.providers import Provider, Providers
 from trt_detector.detection.selection import MAX_DETECTIONS
 from trt_detector.engines.options import EngineOptions
@@ -34,6 +34,9 @@ class DetectorSettings(EngineOptions, ModelOptions):
     )
     classes: tuple[str, ...] = option(
         (), Words("class names or numbers, or empty for all"), "The classes to report.", live=True
+    )
+    replace_mish: bool = option(
+        False, Flag(), "On the DLA, which has no Mish, use an approximation of it."
     )
     onnx_providers: tuple[Provider, ...] = option(
         (), Providers(), "ONNX Runtime's execution providers, used in place of TensorRT."

@@ -27,6 +27,7 @@ class DeviceTensor:
 
 class Network(Closing):
     description: str
+    placement = ""  # for a DLA engine: which layers really run where
     input: DeviceTensor
     outputs: Mapping[str, DeviceTensor]
     capturable: bool  # whether `enqueue` can be recorded in a CUDA graph

@@ -11,7 +11,7 @@ import numpy as np
 
 from trt_detector.core.errors import FrameError
 from trt_detector.core.files import read_bytes
-from trt_detector.core.frame import MAX_BYTES, check_size
+from trt_detector.core.frame import MAX_BYTES, Frame, check_size
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
@@ -22,7 +22,7 @@ _MOST_SEGMENTS = 4096
 
 
 def decode_compressed(buffer: Any, flags: int = cv2.IMREAD_COLOR) -> np.ndarray:
-    """Decode a camera's JPEG or PNG. Rotation tags are ignored: boxes are in the sensor's pixels."""
+    """Decode a camera's JPEG or PNG. Rotation tags are ignored: boxes are in sensor pixels."""
     data = memoryview(buffer).cast("B")
     if not _check_header(data):
         raise FrameError(
@@ -30,6 +30,12 @@ def decode_compressed(buffer: Any, flags: int = cv2.IMREAD_COLOR) -> np.ndarray:
             "format to one of them."
         )
     return _decode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+def decode_mosaic(buffer: Any, encoding: str) -> Frame:
+    """Decode a Bayer frame that was compressed as it came from the sensor."""
+    mosaic = decode_compressed(buffer, cv2.IMREAD_GRAYSCALE)
+    return Frame.from_buffer(mosaic, mosaic.shape[1], mosaic.shape[0], encoding)
 
 
 def read_picture(path: str | os.PathLike[str]) -> np.ndarray:
@@ -60,7 +66,7 @@ def _check_header(data: memoryview) -> bool:
         if data[:8] == _PNG:
             check_size(*struct.unpack_from(">II", data, 16))
             return True
-        if data[:2] != b"\xff\xd8":
+        if bytes(data[:2]) != b"\xff\xd8":
             return False
         header_end, width, height = _jpeg_size(data)
         check_size(width, height)

@@ -14,12 +14,15 @@ struct Bgr {
   int b, g, r;
 };
 
-// ITU-R BT.601 with limited range, as cv_bridge reads it.
+__device__ constexpr int fixed(double weight) { return (int)(weight * (1 << 20)); }
+__device__ inline int level_of(int sum) { return clamp((sum + fixed(0.5)) >> 20, 0, 255); }
+
+// ITU-R BT.601 with limited range, as cv_bridge reads it. Fixed point rounds as the CPU form does.
 __device__ inline Bgr bgr_from_yuv(int y, int u, int v) {
-  const float luma = 1.164f * max(y - 16, 0) + 0.5f, cb = u - 128, cr = v - 128;
-  return {clamp((int)(luma + 2.018f * cb), 0, 255),
-          clamp((int)(luma - 0.391f * cb - 0.813f * cr), 0, 255),
-          clamp((int)(luma + 1.596f * cr), 0, 255)};
+  const int luma = fixed(1.164) * max(y - 16, 0), cb = u - 128, cr = v - 128;
+  return {level_of(luma + fixed(2.018) * cb),
+          level_of(luma - fixed(0.391) * cb - fixed(0.813) * cr),
+          level_of(luma + fixed(1.596) * cr)};
 }
 
 __device__ inline Bgr read_yuv422(const FrameView& frame, int x, int y) {

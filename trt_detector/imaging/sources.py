@@ -33,7 +33,8 @@ class Pictures(Source):
         self.files = files
 
     def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
-        return ((file.name, read_picture(file)) for file in self.files)
+        # Unlike a generator, `map` can go on after a picture that cannot be read.
+        return map(lambda file: (file.name, read_picture(file)), self.files)  # noqa: C417
 
 
 class Video(Source):

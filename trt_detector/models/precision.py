@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from trt_detector.models.graph import GraphView, prune, replace_all
+from trt_detector.models.graph import GraphView, attributes_of, prune, replace_all
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
+_HALF_SUFFIX = "/fp16"
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -80,7 +81,7 @@ def to_float16(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     def half_of(name: str) -> str:
         if name not in halves:
-            halves[name] = f"{name}/fp16"
+            halves[name] = name + _HALF_SUFFIX
             if name in view.initializers:
                 values = numpy_helper.to_array(view.initializers[name]).clip(-_HALF_MAX, _HALF_MAX)
                 half = numpy_helper.from_array(np.asarray(values, np.float16), halves[name])
@@ -99,13 +100,40 @@ def to_float16(proto: onnx.ModelProto) -> onnx.ModelProto:
                     node.input[index] = half_of(name)
             for index, name in enumerate(node.output):
                 if name in floats:
-                    node.output[index] = halves[name] = f"{name}/fp16"
+                    node.output[index] = halves[name] = name + _HALF_SUFFIX
                     casts_back.append(helper.make_node("Cast", [halves[name]], [name], to=FLOAT))
         elif node.op_type == "Shape":
             node.input[0] = halves.get(node.input[0], node.input[0])
         nodes += [node, *casts_back]
     replace_all(graph.node, nodes)
     prune(graph)
+    return proto
+
+
+def with_float16_ends(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy without the casts between float32 and float16 at its input and outputs."""
+    proto = copy.deepcopy(proto)
+    graph = proto.graph
+    image, outputs = graph.input[0], {value.name: value for value in graph.output}
+    casts = [node for node in graph.node if node.op_type == "Cast"]
+    readers = [node for node in graph.node if image.name in node.input]
+    renamed = {}
+    if all(node in casts and attributes_of(node)["to"] == HALF for node in readers):
+        image.type.tensor_type.elem_type = HALF
+        renamed = {node.output[0]: image.name for node in readers}
+        removed = readers
+    else:
+        removed = []
+    read = {name for node in graph.node for name in node.input}
+    for node in casts:
+        if node.input[0].endswith(_HALF_SUFFIX) and node.output[0] in set(outputs) - read:
+            outputs[node.output[0]].type.tensor_type.elem_type = HALF
+            renamed[node.input[0]] = node.output[0]
+            removed.append(node)
+    replace_all(graph.node, [node for node in graph.node if node not in removed])
+    for node in graph.node:
+        for names in (node.input, node.output):
+            replace_all(names, [renamed.get(name, name) for name in names])
     return proto
 
 

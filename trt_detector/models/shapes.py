@@ -10,7 +10,7 @@ from onnx import helper
 
 from trt_detector.core.errors import ModelError, one_line
 from trt_detector.core.tensors import VARYING, TensorSpec
-from trt_detector.models.graph import GraphView, fed_inputs, replace_all
+from trt_detector.models.graph import fed_inputs, replace_all
 from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import MAX_INPUT_SIDE
 from trt_detector.models.session import open_session
@@ -45,6 +45,11 @@ def declaration(name: str, shape: tuple[int, ...], dtype: np.dtype) -> onnx.Valu
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), sides)
 
 
+def has_varying_tensors(proto: onnx.ModelProto) -> bool:
+    """Tell whether some tensor's size depends on the picture."""
+    return any(node.op_type in _DATA_DEPENDENT_OPS for node in proto.graph.node)
+
+
 def pin_shapes(
     proto: onnx.ModelProto, size_wh: tuple[int, ...] = ()
 ) -> tuple[ImageInput, tuple[TensorSpec, ...]]:
@@ -63,7 +68,7 @@ def pin_shapes(
     replace_all(graph.input, [declaration(image.name, image.shape, image.dtype)])
     proto.ir_version = max(proto.ir_version, 4)  # the first in which weights need not be inputs
     stated = tuple(map(declared, graph.output))
-    varying = bool(GraphView(graph).op_types & _DATA_DEPENDENT_OPS)
+    varying = has_varying_tensors(proto)
     if not (resized or varying or any(output.varies for output in stated)):
         return image, stated
 

@@ -1,0 +1,50 @@
+"""TensorRT-RTX's real parser and builder, which need no GPU."""
+
+import pytest
+
+from support.data import MODELS, model_path
+from support.nvidia import needs_rtx
+from support.tiny_models import patch_finder, with_nms_inside
+from trt_detector.core.errors import ModelError, UsageError
+from trt_detector.engines.build import build_engine
+from trt_detector.engines.options import EngineOptions
+from trt_detector.engines.recipe import Recipe
+from trt_detector.engines.tensorrt_api import load_tensorrt
+from trt_detector.models.model import describe_model, load_model
+
+pytestmark = needs_rtx
+
+
+def build(model, **options):
+    return build_engine(Recipe(load_tensorrt(), None, model, EngineOptions(**options)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_real_models_build(name):
+    assert len(build(load_model(str(model_path(name))))) > 1_000_000
+
+
+def test_fp16_halves_the_weights():
+    model = load_model(str(model_path("yolov4-tiny")))
+    assert len(build(model)) < 0.6 * len(build(model, precision="fp32"))
+
+
+def test_a_model_with_the_nms_plugin_builds_without_it():
+    assert build(describe_model(with_nms_inside(patch_finder(), "plugin"), ""))
+
+
+def test_onnx_nms_is_refused_with_the_fix():
+    with pytest.raises(ModelError, match="export without it, or install TensorRT"):
+        build(describe_model(with_nms_inside(patch_finder(), "rows7"), ""))
+
+
+def test_an_unknown_operator_is_named():
+    proto = patch_finder()
+    proto.graph.node[0].op_type = "Levitate"
+    with pytest.raises(ModelError, match=r"cannot read odd\.onnx.*Levitate"):
+        build(describe_model(proto, "odd.onnx"))
+
+
+def test_int8_is_refused_without_quantisation():
+    with pytest.raises(UsageError, match="Q/DQ"):
+        build(describe_model(patch_finder(), ""), precision="int8")

@@ -1,0 +1,35 @@
+"""The model that a DLA engine is built from: prepared once, and cached."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+
+import onnx
+
+from trt_detector.core.cache import CacheEntry, sha256
+from trt_detector.models.dla.prepare import PREPARE_VERSION, prepare_for_dla
+from trt_detector.models.model import Model, describe_model
+
+log = logging.getLogger(__name__)
+
+
+def prepared_model(model: Model, replace_mish: bool) -> Model:
+    def prepare() -> bytes:
+        prepared = prepare_for_dla(model, replace_mish=replace_mish)
+        log.info("Prepared %s for the DLA: %s.", model.name, "; ".join(prepared.changes) or "as is")
+        if prepared.mish_cost is not None:
+            log.warning("With Mish replaced, it differs from the original: %s.", prepared.mish_cost)
+        return prepared.model.proto.SerializeToString(deterministic=True)
+
+    head = model.head
+    reading = (head.name, head.cuda_constants(), head.assumptions, model.labels)
+    made_from = {
+        "version": PREPARE_VERSION,
+        "model": sha256(model.proto.SerializeToString(deterministic=True)),
+        "reading": sha256(repr(reading).encode()),
+        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "replace_mish": replace_mish,
+    }
+    content = CacheEntry("prepared", made_from).read_or_make(prepare)
+    return describe_model(onnx.load_model_from_string(content), model.name)
