@@ -16,7 +16,7 @@ setup(
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
         (f"share/{PACKAGE}", ["package.xml"]),
         (f"share/{PACKAGE}/launch", glob("launch/*.launch.py")),
-        (f"share/{PACKAGE}/config", glob("config/*")),
+        (f"share/{PACKAGE}/config", [*glob("config/*"), *glob(f"{PACKAGE}/nodes/*.xml")]),
     ],
     python_requires=">=3.8",
     install_requires=[
@@ -35,6 +35,8 @@ setup(
         "console_scripts": [
             "camera_node = trt_detector.nodes.main:camera_node",
             "detector_node = trt_detector.nodes.main:detector_node",
+            "detector_and_flow = trt_detector.nodes.main:detector_and_flow",
+            "flow_node = trt_detector.nodes.main:flow_node",
             "trt-detector = trt_detector.cli.main:main",
         ],
     },

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from support.emulated_gpu import EmulatedGpu, emulator_works
+from support.tiny_models import patch_finder, save
 from trt_detector.core.errors import DeviceUnavailableError
 from trt_detector.gpu.discovery import BINDINGS, open_gpu
 
@@ -55,3 +56,17 @@ def real_gpu(request):
 @pytest.fixture
 def emulated_gpu():
     return _open("emulated")
+
+
+@pytest.fixture
+def ros(tmp_path):
+    from support.ros import Probe
+
+    probe = Probe(tmp_path)
+    yield probe
+    probe.close()
+
+
+@pytest.fixture
+def patch_model(tmp_path):
+    return save(patch_finder(), tmp_path)

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
         table = _Table(source, detector.labels)
         if arguments.json:  # Ctrl-C is how a camera's run ends, so the report comes even then.
             report = {"model": detector.model.name, "device": detector.device, "frames": frames}
-            stack.callback(lambda: frames and print_json(report))
+            stack.callback(lambda: print_json(report) if frames else None)
         else:
             table.print_header()
 

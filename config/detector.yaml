@@ -1,0 +1,18 @@
+# The parameters that people change most, at their defaults. docs/nodes.md lists them all.
+# Copy this file and pass it as `config:=`. Launch arguments override it.
+/**:
+  ros__parameters:
+    image_topics: image_raw
+    image_reliability: auto
+    device: auto
+
+    model: yolov4-tiny
+    labels: ""
+    precision: fp16
+    confidence_threshold: 0.25
+    nms_threshold: 0.45
+    max_detections: 100
+    classes: ""
+
+    preset: fast
+    flow_step: 4

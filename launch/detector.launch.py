@@ -1,0 +1,42 @@
+"""Starts the detector and the flow, and a camera if `video` is given."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from launch.action import Action
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.launch_context import LaunchContext
+from launch.launch_description import LaunchDescription
+from launch.logging import get_logger
+from launch_ros.actions import Node
+
+from trt_detector.nodes.launch_plan import launch_arguments, misspellings, plan
+
+CONFIG = Path(__file__).parents[1] / "config" / "detector.yaml"
+
+
+def start_nodes(context: LaunchContext) -> list[Action]:
+    for warning in misspellings(context.launch_configurations):
+        get_logger("trt_detector").warning(warning)
+    return [
+        Node(
+            package="trt_detector",
+            executable=process.executable,
+            name=process.node_name,
+            namespace=process.namespace,
+            parameters=process.parameters,
+            additional_env=process.environment,
+            output="screen",
+        )
+        for process in plan(context.launch_configurations, os.environ, str(CONFIG))
+    ]
+
+
+def generate_launch_description() -> LaunchDescription:
+    arguments = [
+        DeclareLaunchArgument(name, default_value="", description=description)
+        for name, description in launch_arguments().items()
+    ]
+    return LaunchDescription([*arguments, OpaqueFunction(function=start_nodes)])

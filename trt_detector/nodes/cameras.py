@@ -1,0 +1,129 @@
+"""Subscriptions to cameras, which follow their publishers' message type and QoS."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any, Callable
+
+from rclpy.clock import Clock, ClockType
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
+
+from trt_detector.core.frame import Frame
+from trt_detector.nodes.messages import to_frame
+
+_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+_DISCOVERY_PERIOD = 0.25
+
+
+def steady_timer(node: Any, period: float, callback: Callable[[], None]) -> Any:
+    """A paused bag stops the node's own clock."""
+    return node.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
+class Arrival:
+    """A camera's message. It is decoded once, and only if a node gets to it."""
+
+    def __init__(self, message: Any) -> None:
+        self.header = message.header
+        self.time = time.monotonic()
+        self._message = message
+        self._frame: Frame | None = None
+        self._lock = threading.Lock()
+
+    def frame(self) -> Frame:
+        with self._lock:
+            self._frame = self._frame or to_frame(self._message)
+            return self._frame
+
+
+Listener = Callable[[Arrival], None]
+
+
+class Feed:
+    """One subscription, however many nodes of this process listen."""
+
+    def __init__(self, node: Any, topic: str, reliability: str) -> None:
+        self._node, self._topic, self._reliability = node, topic, reliability
+        self.name: str = node.resolve_topic_name(topic)
+        self.listeners: tuple[Listener, ...] = ()
+        self.why_silent = "Nothing publishes it."
+        self._subscription: Any = None
+        self._subscribed_as: tuple[Any, Any] | None = None
+
+    def refresh(self) -> None:
+        wanted = self._choose() if self.listeners else None
+        if wanted == self._subscribed_as:
+            return
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        self._subscription, self._subscribed_as = None, wanted
+        if wanted is not None:
+            qos = QoSProfile(depth=1, reliability=wanted[1])
+            self._subscription = self._node.create_subscription(
+                wanted[0], self._topic, self._deliver, qos
+            )
+
+    def _choose(self) -> tuple[Any, Any]:
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        cameras = [each for each in publishers if each.topic_type in _TYPES]
+        all_reliable = all(
+            each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in cameras
+        )
+        self.why_silent = self._explain(publishers, bool(cameras), all_reliable)
+        if not cameras and self._subscribed_as is not None:
+            return self._subscribed_as
+
+        # Best effort matches any publisher, but loses large frames in DDS's default buffers.
+        auto = self._reliability == "auto" and bool(cameras) and all_reliable
+        reliable = auto or self._reliability == "reliable"
+        by_name = CompressedImage if self.name.endswith("/compressed") else Image
+        return (
+            _TYPES[min(each.topic_type for each in cameras)] if cameras else by_name,
+            ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+        )
+
+    def _explain(self, publishers: list[Any], has_camera: bool, all_reliable: bool) -> str:
+        if not publishers:
+            return "Nothing publishes it. Start the camera, or set `image_topics`."
+        if not has_camera:
+            return f"It carries {publishers[0].topic_type}, not images. Set `image_topics`."
+        if self._reliability == "reliable" and not all_reliable:
+            return "Its publisher is best-effort. Set `image_reliability` to auto."
+        return "Its publisher sends nothing, or DDS loses its frames: see docs/nodes.md."
+
+    def _deliver(self, message: Any) -> None:
+        arrival = Arrival(message)
+        for listener in self.listeners:
+            listener(arrival)
+
+
+class Cameras:
+    """The feeds of one process. Any thread may listen; only the executor changes subscriptions."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+        self._feeds: dict[tuple[str, str], Feed] = {}
+        self._lock = threading.Lock()
+        self._changed = node.create_guard_condition(self._refresh)
+        steady_timer(node, _DISCOVERY_PERIOD, self._refresh)
+
+    def listen(self, topic: str, reliability: str, listener: Listener) -> Feed:
+        with self._lock:
+            if (topic, reliability) not in self._feeds:
+                self._feeds[topic, reliability] = Feed(self._node, topic, reliability)
+            feed = self._feeds[topic, reliability]
+            feed.listeners += (listener,)
+        self._changed.trigger()
+        return feed
+
+    def stop_listening(self, feed: Feed, listener: Listener) -> None:
+        with self._lock:
+            feed.listeners = tuple(each for each in feed.listeners if each is not listener)
+        self._changed.trigger()
+
+    def _refresh(self) -> None:
+        with self._lock:
+            for feed in self._feeds.values():
+                feed.refresh()

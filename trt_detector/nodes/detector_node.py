@@ -1,0 +1,54 @@
+"""Images in, `detections` out."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from vision_msgs.msg import Detection2DArray, LabelInfo
+
+from trt_detector.detection.detector import Detector
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.nodes.cameras import Arrival
+from trt_detector.nodes.messages import detections_message, label_info_message
+from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
+from trt_detector.nodes.settings import DetectorNodeSettings
+
+_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class DetectorNode(PerceptionNode[DetectorNodeSettings]):
+    def __init__(self, beside: PerceptionNode | None = None, **node_options: Any) -> None:
+        super().__init__("detector_node", DetectorNodeSettings, beside, **node_options)
+
+    def load(self, resources: contextlib.ExitStack) -> Loaded:
+        settings = self.settings
+        self.detector = detector = resources.enter_context(
+            Detector(uploads=self.uploads, **settings.values_for(DetectorSettings))
+        )
+        self._detections = {
+            camera: self.output(Detection2DArray, settings.output_topic(camera, "detections"), 10)
+            for camera in settings.image_topics
+        }
+        self._label_info = self.output(LabelInfo, "label_info", _LATCHED)
+        details = {
+            "model": detector.model.name,
+            "head": detector.model.head.name,
+            "runs_with": detector.description,
+            **({"placement": detector.placement} if detector.placement else {}),
+        }
+        return Loaded(detector.device, details, detector.warnings, len(detector.backends))
+
+    def apply(self, settings: DetectorNodeSettings) -> None:
+        live = [entry.name for entry in DetectorSettings.options() if entry.live]
+        self.detector.update(**{name: getattr(settings, name) for name in live})
+        stamp = self.get_clock().now().to_msg()
+        self._label_info.publish(
+            label_info_message(self.detector.labels, settings.confidence_threshold, stamp)
+        )
+
+    def process(self, camera: str, arrival: Arrival) -> Outgoing:
+        found = self.detector.detect(arrival.frame())
+        message = detections_message(found, self.detector.labels, arrival.header)
+        return [(self._detections[camera], message)]

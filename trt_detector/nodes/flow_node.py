@@ -1,0 +1,72 @@
+"""Images in, `flow` out."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any, Mapping
+
+import numpy as np
+from sensor_msgs.msg import Image
+
+from trt_detector.core.devices import dla_cores
+from trt_detector.drawing.flow_picture import flow_picture
+from trt_detector.flow.estimator import FlowEstimator
+from trt_detector.flow.settings import FlowSettings
+from trt_detector.nodes.cameras import Arrival
+from trt_detector.nodes.frame_clock import FrameClock
+from trt_detector.nodes.messages import image_message
+from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
+from trt_detector.nodes.settings import FlowNodeSettings
+
+
+@dataclass
+class _CameraFlow:
+    estimator: FlowEstimator
+    flow: Any
+    picture: Any
+    clock: FrameClock = field(default_factory=FrameClock)
+    resets: int = 0
+
+
+class FlowNode(PerceptionNode[FlowNodeSettings]):
+    def __init__(self, beside: PerceptionNode | None = None, **node_options: Any) -> None:
+        super().__init__("flow_node", FlowNodeSettings, beside, **node_options)
+
+    def load(self, resources: contextlib.ExitStack) -> Loaded:
+        settings = self.settings
+        values = settings.values_for(FlowSettings)
+        if dla_cores(settings.device):
+            values["device"] = "gpu"
+        self._flows = {
+            camera: _CameraFlow(
+                resources.enter_context(FlowEstimator(uploads=self.uploads, **values)),
+                self.output(Image, settings.output_topic(camera, "flow"), 1),
+                self.output(Image, settings.output_topic(camera, "flow/image"), 1),
+            )
+            for camera in settings.image_topics
+        }
+        first = self._flows[settings.image_topics[0]].estimator
+        details = {"preset": settings.preset, "runs_with": first.description}
+        return Loaded(first.device, details, first.warnings)
+
+    def process(self, camera: str, arrival: Arrival) -> Outgoing:
+        state, frame, stamp = self._flows[camera], arrival.frame(), arrival.header.stamp
+        stamp_ns = stamp.sec * 10**9 + stamp.nanosec
+        seconds = state.clock.advance(stamp_ns, arrival.time, self.settings.max_frame_gap)
+        if seconds is None:
+            state.estimator.reset()
+        moved = state.estimator.advance(frame)
+        if moved is None or seconds is None:
+            state.resets += 1
+            return []
+
+        per_second = moved.vectors * np.float32(1 / seconds)
+        outgoing = [(state.flow, image_message(per_second, "32FC2", arrival.header))]
+        if state.picture.get_subscription_count():
+            picture = flow_picture(moved.vectors)
+            outgoing.append((state.picture, image_message(picture, "bgr8", arrival.header)))
+        return outgoing
+
+    def camera_details(self, camera: str) -> Mapping[str, str]:
+        return {"resets": str(self._flows[camera].resets)}

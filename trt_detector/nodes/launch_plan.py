@@ -1,0 +1,86 @@
+"""What detector.launch.py starts, worked out without the launch packages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Mapping
+
+from trt_detector.core.errors import UsageError, suggestion
+from trt_detector.core.files import user_path
+from trt_detector.core.options import Flag, Settings, Text, option
+from trt_detector.nodes.settings import (
+    CameraNodeSettings,
+    DetectorNodeSettings,
+    FlowNodeSettings,
+    all_options,
+)
+from trt_detector.nodes.transport import transport_environment
+
+
+@dataclass(frozen=True)
+class LaunchSettings(Settings):
+    config: str = option("", Text("a ROS parameter file"), "Parameters for all the nodes.")
+    namespace: str = option("", Text("a ROS namespace"), "The namespace of all the nodes.")
+    flow: bool = option(True, Flag(), "Start the flow node too.")
+    compose: bool = option(False, Flag(), "Run the detector and the flow in one process.")
+    use_sim_time: bool = option(False, Flag(), "Follow /clock, as for a bag.")
+
+
+@dataclass(frozen=True)
+class Process:
+    executable: str
+    node_name: str | None  # None where it holds several nodes
+    namespace: str | None
+    parameters: list[Any]  # files, then the values that override them
+    environment: dict[str, str]
+
+
+def launch_arguments() -> dict[str, str]:
+    """Return each argument's description. One that is left empty is not passed on."""
+    options = [*LaunchSettings.options(), *all_options().values()]
+    return {entry.name: f"{entry.description} Takes {entry.kind.expects}." for entry in options}
+
+
+def plan(
+    arguments: Mapping[str, str], environment: Mapping[str, str], config: str
+) -> list[Process]:
+    """`config` is the parameter file to use unless an argument names another."""
+    given = {name: value for name, value in arguments.items() if value != ""}
+    own = {entry.name: given.get(entry.name) for entry in LaunchSettings.options()}
+    launch = LaunchSettings.from_mapping(own)
+    config_file = user_path(launch.config or config)
+    if not config_file.is_file():
+        raise UsageError(f"The parameter file {config_file} does not exist. Check `config`.")
+
+    def process(executable: str, *kinds: type[Settings]) -> Process:
+        values = {
+            entry.name: entry.kind.plain(entry.parse(given[entry.name]))
+            for kind in kinds
+            for entry in kind.options()
+            if entry.name in given
+        }
+        if "use_sim_time" in given:
+            values["use_sim_time"] = launch.use_sim_time
+        return Process(
+            executable,
+            executable if len(kinds) == 1 else None,
+            launch.namespace or None,
+            [str(config_file), *([values] if values else [])],
+            transport_environment(environment),
+        )
+
+    if launch.flow and launch.compose:
+        processes = [process("detector_and_flow", DetectorNodeSettings, FlowNodeSettings)]
+    else:
+        processes = [process("detector_node", DetectorNodeSettings)]
+        processes += [process("flow_node", FlowNodeSettings)] if launch.flow else []
+    if "video" in given:
+        processes.append(process("camera_node", CameraNodeSettings))
+    return processes
+
+
+def misspellings(arguments: Mapping[str, str]) -> list[str]:
+    """Return warnings, not errors: a launch file that includes ours shows us its arguments too."""
+    known = launch_arguments()
+    hints = {name: suggestion(name, known) for name in arguments if name not in known}
+    return [f"There is no argument `{name}`.{hint}" for name, hint in hints.items() if hint]

@@ -1,0 +1,40 @@
+"""Logging through a node."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from typing import Any
+
+
+class RosLogHandler(logging.Handler):
+    """Passes the library's messages to a ROS logger."""
+
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy allows one severity for each line that calls it.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
+class Throttle:
+    """Lets each subject through once in a period. rclpy's own is shared by all cameras."""
+
+    def __init__(self, period: float = 10.0) -> None:
+        self._period = period
+        self._last: dict[object, float] = {}
+
+    def allows(self, *subject: object) -> bool:
+        now = time.monotonic()
+        if now - self._last.get(subject, -math.inf) < self._period:
+            return False
+        self._last[subject] = now
+        return True

@@ -1,0 +1,66 @@
+"""Hands each camera's newest frame to worker threads, and their results on in order."""
+
+from __future__ import annotations
+
+import threading
+from typing import Callable, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Workers(Generic[T]):
+    """Each camera has room for one frame, so a slow model drops frames and never builds up lag.
+
+    `work(camera, frame)` runs on any of the threads. It returns a call that publishes the result;
+    those run one at a time, in the order in which the frames were taken. Neither may raise.
+    """
+
+    def __init__(self, count: int, work: Callable[[str, T], Callable[[], None]]) -> None:
+        self._work = work
+        self._waiting: dict[str, T] = {}  # A camera keeps its place in line, so none starves.
+        self._lock = threading.Lock()
+        self._frame_came = threading.Condition(self._lock)
+        self._turn_ended = threading.Condition(self._lock)
+        self._taken = self._finished = 0
+        self._stopping = False
+        self._threads = [threading.Thread(target=self._run, daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def put(self, camera: str, frame: T) -> bool:
+        """Return whether it took the place of a frame that no worker got to."""
+        with self._lock:
+            dropped = camera in self._waiting
+            self._waiting[camera] = frame
+            self._frame_came.notify()
+        return dropped
+
+    def stop(self) -> None:
+        """Wait for the frames in work. Their results are not published."""
+        with self._lock:
+            self._stopping = True
+            self._frame_came.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _run(self) -> None:
+        while job := self._take():
+            turn, camera, frame = job
+            publish = self._work(camera, frame)
+            with self._lock:
+                while self._finished != turn:
+                    self._turn_ended.wait()
+            if not self._stopping:
+                publish()
+            with self._lock:
+                self._finished += 1
+                self._turn_ended.notify_all()
+
+    def _take(self) -> tuple[int, str, T] | None:
+        with self._lock:
+            self._frame_came.wait_for(lambda: self._waiting or self._stopping)
+            if self._stopping:
+                return None
+            camera = next(iter(self._waiting))
+            self._taken += 1
+            return self._taken - 1, camera, self._waiting.pop(camera)

@@ -1,0 +1,82 @@
+"""ROS messages to our types, and back."""
+
+from __future__ import annotations
+
+import array
+from typing import Any, Sequence
+
+import numpy as np
+from sensor_msgs.msg import CompressedImage, Image
+from vision_msgs.msg import (
+    Detection2D,
+    Detection2DArray,
+    LabelInfo,
+    ObjectHypothesisWithPose,
+    VisionClass,
+)
+
+from trt_detector.core.detections import Detections
+from trt_detector.core.encodings import find_encoding
+from trt_detector.core.errors import FrameError
+from trt_detector.core.frame import Frame
+from trt_detector.imaging.pictures import decode_compressed, decode_mosaic
+from trt_detector.nodes.bridge import bridge_to_bgr
+
+
+def to_frame(message: Image | CompressedImage) -> Frame:
+    if isinstance(message, CompressedImage):
+        # image_transport writes "<raw encoding>; jpeg compressed <stored encoding>".
+        raw, _, stored = message.format.partition(";")
+        if "compressedDepth" in stored:
+            raise FrameError("The frame is a depth image. Use the camera's colour topic.")
+        if raw.startswith("bayer") and find_encoding(raw) and "bgr" not in stored:
+            return decode_mosaic(message.data, raw)
+        return Frame.from_array(decode_compressed(message.data))
+    if find_encoding(message.encoding) is None:
+        return Frame.from_array(bridge_to_bgr(message))
+    return Frame.from_buffer(
+        message.data,
+        message.width,
+        message.height,
+        message.encoding,
+        message.step,
+        bool(message.is_bigendian),
+    )
+
+
+def as_message_data(pixels: np.ndarray) -> array.array:
+    """rclpy checks any other type byte by byte."""
+    data = array.array("B")
+    data.frombytes(np.ascontiguousarray(pixels).reshape(-1).view(np.uint8).data)
+    return data
+
+
+def image_message(pixels: np.ndarray, encoding: str, header: Any) -> Image:
+    height, width = pixels.shape[:2]
+    message = Image(header=header, height=height, width=width, encoding=encoding)
+    message.step = pixels.nbytes // height
+    message.data = as_message_data(pixels)
+    return message
+
+
+def detections_message(found: Detections, labels: Sequence[str], header: Any) -> Detection2DArray:
+    message = Detection2DArray(header=header)
+    for (left, top, right, bottom), score, class_id in zip(
+        found.xyxy.tolist(), found.scores.tolist(), found.class_ids.tolist()
+    ):
+        result = ObjectHypothesisWithPose()
+        result.hypothesis.class_id, result.hypothesis.score = labels[class_id], score
+        detection = Detection2D(header=header)
+        detection.results.append(result)
+        box = detection.bbox
+        box.center.position.x, box.center.position.y = (left + right) / 2, (top + bottom) / 2
+        box.size_x, box.size_y = right - left, bottom - top
+        message.detections.append(detection)
+    return message
+
+
+def label_info_message(labels: Sequence[str], threshold: float, stamp: Any) -> LabelInfo:
+    message = LabelInfo(threshold=threshold)
+    message.header.stamp = stamp
+    message.class_map = [VisionClass(class_id=i, class_name=name) for i, name in enumerate(labels)]
+    return message

@@ -1,0 +1,123 @@
+"""Runs nodes until a signal or a failure, and ends the process cleanly whatever they are doing."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import threading
+import time
+import traceback
+from typing import Any, Callable, Sequence
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+
+from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status, one_line
+from trt_detector.nodes.camera_node import CameraNode
+from trt_detector.nodes.detector_node import DetectorNode
+from trt_detector.nodes.flow_node import FlowNode
+from trt_detector.nodes.logs import RosLogHandler
+
+_POLL_PERIOD = 0.05
+_GRACE = 3.0  # ros2 launch sends SIGTERM five seconds after SIGINT.
+
+
+class _Task(threading.Thread):
+    """The main thread only waits, so that it sees signals even during an engine's build."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        super().__init__(daemon=True)
+        self._work = work
+        self.error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._work()
+        except Exception as error:
+            self.error = error
+
+
+def run_nodes(names: Sequence[str], should_stop: Callable[[], bool]) -> int:
+    """Return the exit status."""
+    nodes: list[Any] = []
+    try:
+        _initialise_ros()
+        for name in names:
+            nodes.append(_make_node(name, nodes))
+    except TrtDetectorError as error:
+        print(f"{names[0]}: {error}", file=sys.stderr)
+        _leave_ros(nodes)
+        return exit_status(error)
+    library_log = logging.getLogger("trt_detector")
+    library_log.setLevel(logging.INFO)
+    library_log.addHandler(RosLogHandler(nodes[0].get_logger()))
+
+    executor = SingleThreadedExecutor()
+    for node in nodes:
+        executor.add_node(node)
+    spinning = _Task(executor.spin)
+    is_camera = isinstance(nodes[0], CameraNode)
+    working = _Task(nodes[0].play if is_camera else lambda: [node.start() for node in nodes])
+    while not (should_stop() or working.error or (is_camera and not working.is_alive())):
+        if not spinning.is_alive():
+            break
+        time.sleep(_POLL_PERIOD)
+    status = _report(working.error or spinning.error, nodes)
+
+    def wind_down() -> None:
+        executor.shutdown()
+        spinning.join()
+        if is_camera:
+            nodes[0].stop()
+        working.join()
+        for node in reversed(nodes):
+            node.stop()
+
+    ending = _Task(wind_down)
+    ending.join(_GRACE)
+    is_stuck = ending.is_alive()
+    if is_stuck:  # A build or an inference cannot be interrupted, and is not worth the wait.
+        rclpy.logging.set_logger_level(
+            nodes[0].get_logger().name, rclpy.logging.LoggingSeverity.FATAL
+        )
+    _leave_ros(nodes)
+    if is_stuck:
+        sys.stderr.flush()
+        os._exit(status)
+    return status or _report(ending.error, nodes)
+
+
+def _initialise_ros() -> None:
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise UsageError(f"ROS cannot start; check --ros-args. {one_line(error)}") from None
+
+
+def _make_node(name: str, earlier: Sequence[Any]) -> Any:
+    if name == "camera_node":
+        return CameraNode()
+    kind = {"detector_node": DetectorNode, "flow_node": FlowNode}[name]
+    return kind(beside=earlier[0] if earlier else None)
+
+
+def _report(error: Exception | None, nodes: Sequence[Any]) -> int:
+    if error is None:
+        return 0
+    if not any(error is getattr(node, "failure", None) for node in nodes):  # Those are logged.
+        details = traceback.format_exception(type(error), error, error.__traceback__)
+        ours = isinstance(error, TrtDetectorError)
+        nodes[0].get_logger().error(str(error) if ours else "".join(details))
+    return exit_status(error)
+
+
+def _leave_ros(nodes: Sequence[Any]) -> None:
+    """Without this, Fast DDS leaves its shared memory behind."""
+    for node in nodes:
+        with contextlib.suppress(Exception):
+            node.destroy_node()
+    rclpy.try_shutdown()

@@ -1,0 +1,90 @@
+"""The parameters of each node. This module needs no ROS, so launch files and docs can read it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from trt_detector.core.devices import DeviceName
+from trt_detector.core.options import (
+    Choice,
+    Flag,
+    Number,
+    Option,
+    Settings,
+    Size,
+    Text,
+    Words,
+    option,
+)
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.flow.settings import FlowSettings
+
+
+class Topics(Words):
+    def __init__(self) -> None:
+        super().__init__("topic names, with each of several cameras in a namespace of its own")
+
+    def parse(self, value: Any) -> tuple[str, ...]:
+        topics = super().parse(value)
+        valid = all(re.fullmatch(r"(~?/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", t, re.A) for t in topics)
+        if not (topics and valid and len(set(map(_namespace, topics))) == len(topics)):
+            raise ValueError
+        return topics
+
+
+def _namespace(topic: str) -> str:
+    return re.sub(r"[^/]+$", "", re.sub(r"(?<=\w)/compressed$", "", topic))
+
+
+@dataclass(frozen=True)
+class ImageTopics(Settings):
+    image_topics: tuple[str, ...] = option(
+        ("image_raw",), Topics(), "The cameras: sensor_msgs/Image or CompressedImage."
+    )
+    image_reliability: str = option(
+        "auto",
+        Choice("auto", "reliable", "best_effort"),
+        "The images' QoS; auto is reliable where every publisher is.",
+    )
+
+    def output_topic(self, camera: str, name: str) -> str:
+        """With several cameras, /left/image_raw gives /left/<name>."""
+        return name if len(self.image_topics) == 1 else _namespace(camera) + name
+
+
+@dataclass(frozen=True)
+class PerceptionSettings(ImageTopics):
+    autostart: bool = option(True, Flag(), "Configure and activate without a lifecycle manager.")
+
+
+@dataclass(frozen=True)
+class DetectorNodeSettings(PerceptionSettings, DetectorSettings):
+    pass
+
+
+@dataclass(frozen=True)
+class FlowNodeSettings(PerceptionSettings, FlowSettings):
+    # It takes the detector's values, so that one `device` serves both nodes.
+    device: str = option("auto", DeviceName(), "Where the flow runs; beside a DLA, on the GPU.")
+    max_frame_gap: float = option(
+        1.0, Number(0.001, 3600), "Frames further apart than this, in seconds, give no flow.", True
+    )
+
+
+@dataclass(frozen=True)
+class CameraNodeSettings(ImageTopics):
+    video: str = option(
+        "", Text("a video, a picture, a folder of pictures or a V4L2 device"), "What to publish."
+    )
+    frame_rate: float = option(0.0, Number(0, 1000), "Frames a second; 0 is the source's own.")
+    frame_size: tuple[int, ...] = option((), Size(1, 8000), "Resize frames to this.")
+    frame_id: str = option("camera", Text("a TF frame"), "The frame_id of the images.")
+    loop: bool = option(True, Flag(), "Start again at the end; otherwise the node exits.")
+
+
+def all_options() -> dict[str, Option]:
+    """Return the parameters of all nodes. Where two share a name, they take the same values."""
+    classes = (CameraNodeSettings, FlowNodeSettings, DetectorNodeSettings)
+    return {entry.name: entry for settings in classes for entry in settings.options()}

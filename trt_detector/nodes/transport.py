@@ -1,0 +1,27 @@
+"""The environment that lets camera frames through DDS and the allocator quickly."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Mapping
+
+_OLD_VARIABLE, _NEW_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
+_USER_CHOICES = (_OLD_VARIABLE, _NEW_VARIABLE, "FASTDDS_BUILTIN_TRANSPORTS")
+# By default glibc maps and unmaps every frame's buffer, which costs more than receiving it.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+
+
+def transport_environment(current: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables to add. What the user has set wins."""
+    added = {name: value for name, value in _ALLOCATOR.items() if name not in current}
+    if not any(current.get(name) for name in _USER_CHOICES):
+        is_old = current.get("ROS_DISTRO") in ("humble", "iron", "jazzy")
+        # A profile's transports are added to ROS's own, so ours must not open what the user shut.
+        is_shut_in = current.get("ROS_LOCALHOST_ONLY") == "1" or (
+            current.get("ROS_AUTOMATIC_DISCOVERY_RANGE") in ("LOCALHOST", "OFF")
+            and current.get("ROS_DISTRO") != "humble"
+            and not current.get("ROS_STATIC_PEERS")
+        )
+        profile = Path(__file__).with_name("fastdds_localhost.xml" if is_shut_in else "fastdds.xml")
+        added[_OLD_VARIABLE if is_old else _NEW_VARIABLE] = str(profile)
+    return added
