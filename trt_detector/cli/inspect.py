@@ -25,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     model = load_model(arguments.model, ModelOptions(**given_settings(arguments, ModelOptions)))
-    predictions = predict(model)
     if arguments.json:
-        print_json({**_description(model), "dla_prediction": as_json(predictions)})
+        print_json({**_description(model), "dla_prediction": as_json(predict(model))})
         return
-    _print_description(model)
+    _print_description(model)  # It is of use even if ONNX Runtime cannot run the model.
+    predictions = predict(model)
     print(f"\n{CAVEAT}")
     print_table(HEADER, [as_row(prediction) for prediction in predictions.values()])
     print_gpu_layers(predictions)

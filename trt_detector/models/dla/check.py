@@ -23,7 +23,6 @@ SCORE_TOLERANCE = 1e-3
 
 _BOXES_COMPARED = 100
 _LOWEST_SCORE = 1e-5  # ONNX Runtime's sigmoid is too coarse to rank lower ones.
-_CLASS_IS_CLEAR = 0.05
 _CONFIDENT = 0.25
 _SAME_OBJECT_IOU = 0.5
 
@@ -51,7 +50,8 @@ class Difference:
     def __str__(self) -> str:
         return (
             f"the head's maps differ by {self.map_error:.1e} of their range, and "
-            f"{self.boxes} boxes by up to {self.box_error:.2g} px and {self.score_error:.1e} in score"
+            f"{self.boxes} boxes by up to {self.box_error:.2g} px and "
+            f"{self.score_error:.1e} in score"
         )
 
 
@@ -125,20 +125,21 @@ def _map_error(expected: np.ndarray, found: np.ndarray) -> float:
 
 
 def _nearest_errors(expected: Detections, found: Detections, input_side: int) -> np.ndarray:
-    """Return (N, 2): how far each box, and its score, is from the most similar one found."""
+    """Return (N, 2): how far each box, and its score, is from the most similar one found.
+
+    Classes are left to the maps and the cut's probes: where a sigmoid saturates, they tie.
+    """
     expected = expected[expected.scores > _LOWEST_SCORE]
     errors = np.tile([float(input_side), 1.0], (len(expected), 1))  # for a box without any match
     for index, (box, score) in enumerate(zip(expected.xyxy, expected.scores)):
         near = found.scores > score / 2
-        if score > _CLASS_IS_CLEAR:
-            near &= found.class_ids == expected.class_ids[index]
         if near.any():
             # The rounding of a box far larger than the picture grows with it.
             moved = np.abs(found.xyxy[near] - box).max(axis=1) / max(
                 np.abs(box).max() / input_side, 1
             )
             changed = np.abs(found.scores[near] - score)
-            nearest = np.argmin(moved / BOX_TOLERANCE + changed / SCORE_TOLERANCE / 100)
+            nearest = np.argmin(moved / BOX_TOLERANCE + changed / SCORE_TOLERANCE)
             errors[index] = moved[nearest], changed[nearest]
     return errors
 

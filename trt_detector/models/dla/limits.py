@@ -27,11 +27,11 @@ def _objections(graph: StaticGraph, node: NodeProto, board: str) -> Iterator[str
     if rule is None:
         yield "the DLA has no such layer"
         return
-    if board not in rule.boards:
-        yield f"documented for {' and '.join(rules.boards[key] for key in rule.boards)} only"
     yield from _tensors(graph, node, rules.by_name["tensors"])
     if rule.name in _CHECKS:
         yield from _CHECKS[rule.name](graph, node, rule)
+    if board not in rule.boards:
+        yield f"documented for {' and '.join(rules.boards[key] for key in rule.boards)} only"
     if (
         node.op_type == "AveragePool"
         and board not in rules.by_name["average_without_padding"].boards

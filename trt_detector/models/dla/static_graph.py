@@ -80,11 +80,12 @@ class StaticGraph:
         return name
 
     def _infer_output(self, node: NodeProto) -> None:
-        names = list(filter(None, node.input))
+        names = list(node.input)  # ONNX 1.14 wants a type even for an omitted input.
+        types = [(self.types.get(name, TensorProto.FLOAT), self.shapes.get(name)) for name in names]
         (output,) = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, self.opset),
             node,
-            {n: helper.make_tensor_type_proto(self.types[n], self.shapes[n]) for n in names},
+            {name: helper.make_tensor_type_proto(*kind) for name, kind in zip(names, types)},
             {
                 name: numpy_helper.from_array(self.constants[name], name)
                 for name in names
