@@ -1,3 +1,6 @@
+import importlib
+import inspect
+import re
 import threading
 
 import numpy as np
@@ -14,7 +17,7 @@ SOURCE = """
 struct Scale { float factor; };
 extern "C" __global__ void add_row_sums(const Scale* scale, float* sums, int offset, float bias) {
   __shared__ float warps[2];
-  float sum = threadIdx.x + offset;
+  float sum = (int)threadIdx.x + offset;
   for (int bits = 16; bits; bits /= 2) sum += __shfl_xor_sync(~0u, sum, bits);
   if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = sum;
   __syncthreads();
@@ -73,6 +76,14 @@ def test_a_chain_that_cannot_be_captured_still_runs(emulated_gpu, caplog):
     assert not chain.is_graph
     assert caplog.text.count("without a CUDA graph") == 1
     assert emulated_gpu.live == 0
+
+
+@needs_nvrtc
+def test_the_installed_cuda_python_has_every_name_that_we_use():
+    binding = importlib.import_module("trt_detector.gpu.cuda_python")
+    names = set(re.findall(r"\bdriver\.(\w+)", inspect.getsource(binding)))
+    assert len(names) > 20
+    assert {name for name in names if not hasattr(binding.driver, name)} == set()
 
 
 def test_running_out_of_memory_is_a_gpu_error(real_gpu):

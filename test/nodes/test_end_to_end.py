@@ -17,6 +17,7 @@ def check_boxes_over_ros(ros, model, **parameters):
     images, results = ros.collect(Image, "image_raw"), ros.collect(Detection2DArray, "detections")
     detector = ros.start("detector_node", model=model, **parameters)
     ros.until(lambda: "runs on" in detector.log or detector.process.poll(), timeout=500)
+    assert detector.process.poll() is None, detector.log
     status = ros.status("detector_node: device", state="active", device=parameters["device"])
     camera = ros.start("camera_node", video=data_path("video/vtest.avi"))
 

@@ -22,7 +22,7 @@
 using std::max;
 using std::min;
 
-struct dim3 { int x, y, z; };
+struct dim3 { unsigned x, y, z; };
 struct int2 { int x, y; };
 struct float2 { float x, y; };
 struct float3 { float x, y, z; };
@@ -138,7 +138,7 @@ static bool run_block() {
   return true;
 }
 
-static bool launch(void (*body)(void**), const int* shape, void** arguments) {
+static bool launch(void (*body)(void**), const unsigned* shape, void** arguments) {
   gridDim = {shape[0], shape[1], shape[2]};
   blockDim = {shape[3], shape[4], shape[5]};
   thread_count = blockDim.x * blockDim.y * blockDim.z;
@@ -190,6 +190,6 @@ inline bool __any_sync(unsigned mask, bool vote) {
 }
 
 #define EXPORT_KERNEL(name)                                                                        \
-  extern "C" bool launch_##name(const int* shape, void** arguments) {                              \
+  extern "C" bool launch_##name(const unsigned* shape, void** arguments) {                              \
     return emulator::launch([](void** values) { emulator::call(name, values); }, shape, arguments); \
   }

@@ -55,6 +55,10 @@ def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str) -> bytes:
 
     config = api.create_config(builder, recipe.options.precision, recipe.gpu is not None)
     constrain_precision(recipe, network, config)
+    if has_varying_tensors(recipe.model.proto):  # TensorRT 8.5 then insists on a profile.
+        image, profile = recipe.model.input, builder.create_optimization_profile()
+        profile.set_shape(image.name, image.shape, image.shape, image.shape)
+        config.add_optimization_profile(profile)
     if recipe.for_dla:
         configure_dla(recipe, config)
     if input_format != PLAIN_FORMATS:
@@ -76,6 +80,7 @@ def _attach_timings(config: Any, stored: bytes) -> Any:
     """Let the builder reuse the layer timings of earlier builds, of any model."""
     for content in (stored, b""):
         cache = config.create_timing_cache(content)
-        if cache is not None and config.set_timing_cache(cache, False):
+        # The key names the GPU; its clocks, which a power mode changes, need not match.
+        if cache is not None and config.set_timing_cache(cache, True):
             return cache
     return None

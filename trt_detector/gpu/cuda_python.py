@@ -17,6 +17,9 @@ try:
 except ImportError:  # before 12.6, which Python 3.8 cannot have
     from cuda import cuda as driver  # type: ignore[no-redef]
 
+# Version 12 gave this call the shorter name, which in 11 takes other arguments.
+_instantiate_graph = getattr(driver, "cuGraphInstantiateWithFlags", driver.cuGraphInstantiate)
+
 
 def _call(function: Any, *arguments: Any) -> Any:
     status, *results = function(*arguments)
@@ -123,7 +126,7 @@ class CudaPythonGpu(Gpu):
             finally:
                 graph = _call(driver.cuStreamEndCapture, stream)
                 cleanup.callback(driver.cuGraphDestroy, graph)
-            runnable = _call(driver.cuGraphInstantiateWithFlags, graph, 0)
+            runnable = _call(_instantiate_graph, graph, 0)
         return Resource(
             lambda: _call(driver.cuGraphLaunch, runnable, stream),
             lambda: _call(driver.cuGraphExecDestroy, runnable),
