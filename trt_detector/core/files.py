@@ -14,6 +14,18 @@ def user_path(name: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(name))
 
 
+def shipped_config(name: str) -> Path:
+    """Find a file of our config/ folder: in the source tree, or where colcon or pip put it."""
+    root = Path(__file__).resolve().parents[2]
+    folders = [prefix / "share" / "trt_detector" / "config" for prefix in (root, *root.parents)]
+    if (root / "resource" / "trt_detector").is_file():
+        folders = [root / "config"]
+    for folder in folders:
+        if os.path.isfile(folder / name):
+            return folder / name
+    raise UsageError(f"config/{name} is missing from the install in {root}. Install it again.")
+
+
 def read_bytes(name: str | os.PathLike[str], what: str, limit: int) -> bytes:
     """Read the `what` file (such as "labels"), if it has at most `limit` bytes."""
     path = user_path(name)
