@@ -29,7 +29,11 @@ setup(
         "PyYAML",
     ],
     # colcon runs pytest for a package whose `test` extra names it.
-    extras_require={"eval": ["pycocotools"], "test": ["pytest", "pytest-timeout"]},
+    extras_require={
+        "bags": ["rosbags"],
+        "eval": ["pycocotools"],
+        "test": ["pytest", "pytest-timeout"],
+    },
     zip_safe=False,
     entry_points={
         "console_scripts": [

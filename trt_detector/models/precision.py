@@ -6,13 +6,36 @@ import copy
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, version_converter
 
+from trt_detector.core.errors import ModelError, one_line
 from trt_detector.models.graph import GraphView, attributes_of, prune, replace_all
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _HALF_SUFFIX = "/fp16"
 _HALF_MAX = float(np.finfo(np.float16).max)
+_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
+_HALF_SCALES_OPSET = 19
+SMALLEST_HALF_SCALE = 2.0**-20  # Below it, float16 has under five significant bits.
+
+
+def raise_opset(proto: onnx.ModelProto, version: int) -> onnx.ModelProto:
+    """Return the model in at least this opset: itself, or a converted copy."""
+    current = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
+    if current >= version:
+        return proto
+    try:
+        raised = version_converter.convert_version(proto, version)
+    except Exception as error:  # Its exception classes have no common base.
+        raise ModelError(
+            f"INT8 needs opset {version}, and the model cannot be converted from {current} "
+            f"({one_line(error, 200)}). Export it with opset {version}, or set `precision` to fp16."
+        ) from None
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", version)])
+    raised.ir_version = max(raised.ir_version, needed)
+    replace_all(raised.metadata_props, proto.metadata_props)
+    del raised.graph.value_info[:]
+    return raised
 
 
 def set_input_type(proto: onnx.ModelProto, dtype: np.dtype) -> None:
@@ -68,22 +91,30 @@ def to_float16(proto: onnx.ModelProto) -> onnx.ModelProto:
     """Return a copy that computes in float16 up to its last convolutions.
 
     What follows them stays float32: half precision cannot hold a box's pixel, nor the class
-    offsets of an NMS inside the model. A quantised model keeps the types that it has.
+    offsets of an NMS inside the model. INT8 layers stay INT8. A quantised model whose scales
+    float16 cannot hold, such as those of INT32 biases, keeps the types that it has.
     """
+    original, proto = proto, to_float32(proto)
     if "DequantizeLinear" in GraphView(proto.graph).op_types:
-        return proto
-    proto = to_float32(proto)
+        if not _scales_fit_float16(GraphView(proto.graph)):
+            return original
+        try:
+            proto = raise_opset(proto, _HALF_SCALES_OPSET)
+        except ModelError:
+            return original
     graph = proto.graph
     view, floats = GraphView(graph), _float_tensors(proto)
     body = _body_tensors(view)
+    body |= _quantised_weights(view, body)
+    constants = constants_of(view)
     halves: dict[str, str] = {}
     nodes: list[onnx.NodeProto] = []
 
     def half_of(name: str) -> str:
         if name not in halves:
             halves[name] = name + _HALF_SUFFIX
-            if name in view.initializers:
-                values = numpy_helper.to_array(view.initializers[name]).clip(-_HALF_MAX, _HALF_MAX)
+            if name in constants:
+                values = numpy_helper.to_array(constants[name]).clip(-_HALF_MAX, _HALF_MAX)
                 half = numpy_helper.from_array(np.asarray(values, np.float16), halves[name])
                 graph.initializer.append(half)
             else:
@@ -152,3 +183,34 @@ def _body_tensors(view: GraphView) -> set[str]:
         if node.op_type != "Shape" and carried.intersection(node.input):
             carried.update(node.output)
     return carried
+
+
+def constants_of(view: GraphView) -> dict[str, onnx.TensorProto]:
+    """Return the initializers, and the tensors that Constant and Identity nodes make of them."""
+    constants = dict(view.initializers)
+    for node in view.graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type == "Identity" and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+    return constants
+
+
+def _scales_fit_float16(view: GraphView) -> bool:
+    constants = constants_of(view)
+    for node in view.graph.node:
+        if node.op_type in _QUANTISING:
+            coded, scale = (constants.get(name) for name in node.input[:2])
+            if node.domain or scale is None or (coded and coded.data_type == TensorProto.INT32):
+                return False
+            scales = numpy_helper.to_array(scale)
+            if scales.min() < SMALLEST_HALF_SCALE or scales.max() > _HALF_MAX:
+                return False
+    return True
+
+
+def _quantised_weights(view: GraphView, body: set[str]) -> set[str]:
+    """Return the outputs of the Q and DQ nodes that feed the body: a cast would stop a fusion."""
+    fed = [name for node in view.graph.node if node.output[0] in body for name in node.input]
+    feeders = view.upstream(fed, lambda node: node.op_type not in _QUANTISING)
+    return {node.output[0] for node in feeders if node.op_type in _QUANTISING}
