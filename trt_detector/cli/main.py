@@ -12,7 +12,7 @@ from typing import NoReturn, Sequence
 from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status
 
 # Each is a module in this folder with a docstring, `add_arguments(parser)` and `run(arguments)`.
-COMMANDS = ("prepare", "inspect", "detect", "eval")
+COMMANDS = ("prepare", "inspect", "detect", "eval", "cache")
 
 
 class _Parser(argparse.ArgumentParser):
