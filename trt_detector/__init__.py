@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from trt_detector.core.frame import Frame as Frame
     from trt_detector.detection.detector import Detector as Detector
     from trt_detector.flow.estimator import FlowEstimator as FlowEstimator
+    from trt_detector.tracking.tracker import Tracker as Tracker
+    from trt_detector.tracking.tracks import Tracks as Tracks
 
 # Imported on first use, so that a node can take over its signals before the slow imports begin.
 _HOMES = {
@@ -20,6 +22,8 @@ _HOMES = {
     "FlowEstimator": "flow.estimator",
     "FlowField": "core.flow_field",
     "Frame": "core.frame",
+    "Tracker": "tracking.tracker",
+    "Tracks": "tracking.tracks",
     "TrtDetectorError": "core.errors",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,1 @@
+"""Boxes and flow in, tracks out."""
