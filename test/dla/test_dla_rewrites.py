@@ -9,7 +9,7 @@ from trt_detector.models.dla import prepare
 from trt_detector.models.dla.prediction import predict
 from trt_detector.models.dla.prepare import prepare_for_dla
 from trt_detector.models.dla.rewrites import pools
-from trt_detector.models.dla.static_graph import set_attributes
+from trt_detector.models.graph import set_attributes
 
 YOLOX_ORDER = [(0, 0), (1, 0), (0, 1), (1, 1)]
 ROW_ORDER = [(0, 0), (0, 1), (1, 0), (1, 1)]
@@ -179,7 +179,9 @@ def test_implied_padding_is_spelt_out(mode):
 
 def test_an_operator_without_an_older_form_keeps_the_opset():
     net = Net(opset=20)
-    assert prepared_exactly(net.raw_model(net.Gelu(stem(net)))).proto.opset_import[0].version == 20
+    wrapped = net.Pad(stem(net), np.array([0, 0, 1, 1, 0, 0, 0, 0]), mode="wrap")
+    model = net.raw_model(net.conv(wrapped, 8, 2))
+    assert prepared_exactly(model).proto.opset_import[0].version == 20
 
 
 def test_an_old_opset_is_upgraded():

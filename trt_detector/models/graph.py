@@ -7,17 +7,67 @@ from typing import Any, Callable, Iterable, Iterator
 import onnx
 from onnx import helper
 
+from trt_detector.core.errors import one_line
+
+ONNX_DOMAINS = ("", "ai.onnx")
+
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
+def set_attributes(node: onnx.NodeProto, **attributes: Any) -> None:
+    """Set a node's attributes; None removes one."""
+    kept = [entry for entry in node.attribute if entry.name not in attributes]
+    given = [
+        helper.make_attribute(n, value) for n, value in attributes.items() if value is not None
+    ]
+    replace_all(node.attribute, sorted(kept + given, key=lambda entry: entry.name))
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return node.name or next(filter(None, node.output), "")
+
+
+def mention(node: onnx.NodeProto) -> str:
+    """Name a node in a message."""
+    return one_line(f"node {name_of(node)!r} ({node.op_type})", 160)
+
+
+def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def with_inner_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for body in bodies_of(node):
+            yield from with_inner_nodes(body.node)
+
+
+def opset_of(proto: onnx.ModelProto) -> int:
+    return max((e.version for e in proto.opset_import if e.domain in ONNX_DOMAINS), default=0)
+
+
+def is_plugin(node: onnx.NodeProto) -> bool:
+    """Tell whether ONNX does not define the operator."""
+    return node.domain not in ONNX_DOMAINS or not onnx.defs.has(node.op_type)
+
+
 def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
     """Yield the tensors that a node reads, with those read inside its If or Loop bodies."""
     yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from inputs_of(inner)
+    for body in bodies_of(node):
+        own = given_tensors(body).union(*(inner.output for inner in body.node))
+        read = [name for inner in body.node for name in inputs_of(inner)]
+        read += [value.name for value in body.output]
+        yield from (name for name in read if name not in own)
+
+
+def given_tensors(graph: onnx.GraphProto) -> set[str]:
+    """Return the names of the inputs and the weights."""
+    sparse = [tensor.values for tensor in graph.sparse_initializer]
+    return {value.name for values in (graph.input, graph.initializer, sparse) for value in values}
 
 
 def replace_all(repeated: Any, items: Iterable[Any]) -> None:
@@ -49,11 +99,12 @@ class GraphView:
         reached: set[str] = set()
         pending = list(tensors)
         while pending:
-            node = self.producers.get(pending.pop())
-            if node is not None and node.output[0] not in reached:
-                reached.add(node.output[0])
+            name = pending.pop()
+            node = self.producers.get(name)
+            if node is not None and name not in reached:
+                reached.update(filter(None, node.output))
                 pending.extend(() if stop(node) else inputs_of(node))
-        return [node for node in self.graph.node if node.output and node.output[0] in reached]
+        return [node for node in self.graph.node if not reached.isdisjoint(node.output)]
 
     def tail(self, tensors: Iterable[str]) -> list[onnx.NodeProto]:
         """Return the last convolutions before `tensors`, and every node after them."""

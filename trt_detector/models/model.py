@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Sequence
 
 import numpy as np
 import onnx
 
 from trt_detector.core.errors import ModelError
+from trt_detector.core.tensors import VARYING, TensorSpec
+from trt_detector.models.fixed_batch import unfix_batch
 from trt_detector.models.graph import GraphView, prune
 from trt_detector.models.heads import Head, Layout, choose_head
 from trt_detector.models.labels import default_labels, names_in_order, read_labels
@@ -17,7 +20,7 @@ from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import ModelOptions
 from trt_detector.models.precision import set_input_type
 from trt_detector.models.preprocessing import Preprocessing
-from trt_detector.models.shapes import ImageInput, pin_shapes
+from trt_detector.models.shapes import ImageInput, declared_batch, pin_shapes
 from trt_detector.models.sources import read_model
 from trt_detector.models.stored import with_stored_options
 
@@ -32,6 +35,12 @@ class Model:
     head: Head
     preprocessing: Preprocessing
     labels: tuple[str, ...]
+    has_dynamic_batch: bool = False  # in the file; `proto` is pinned all the same
+
+    def as_options(self) -> ModelOptions:
+        """Return the options that read this model's outputs as they are read now."""
+        how = dataclasses.asdict(self.preprocessing)
+        return ModelOptions(labels=self.labels, **self.head.stored_options(), **how)
 
 
 def load_model(path: str, options: ModelOptions | None = None) -> Model:
@@ -47,18 +56,58 @@ def describe_model(proto: onnx.ModelProto, name: str, options: ModelOptions | No
         raise ModelError(f"{name}: {error}") from None
 
 
+def describe_interface(
+    empty: onnx.ModelProto,
+    name: str,
+    image: ImageInput,
+    outputs: Sequence[TensorSpec],
+    options: ModelOptions,
+) -> Model:
+    """Describe an engine file, which shows its input and outputs, and metadata, but no graph."""
+    try:
+        options = with_stored_options(empty, options)
+        head, labels = _read_outputs(empty, image, outputs, options, options.head)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from None
+    return Model(name, empty, image, head, _preprocessing(head, image, options), labels)
+
+
 def _describe(proto: onnx.ModelProto, name: str, options: ModelOptions) -> Model:
-    metadata = metadata_of(proto)
     options = with_stored_options(proto, options)
     head_name = options.head
     if head_name == "auto" and remove_nms_plugin(proto):
         head_name = "boxes_scores"
+    batch = declared_batch(proto)
+    if batch > 1:
+        unfix_batch(proto, batch, options.input_size)
     image, outputs = pin_shapes(proto, options.input_size)
-    labels, origin = _stated_labels(options, metadata)
+    head, labels = _read_outputs(proto, image, outputs, options, head_name)
+    prune(proto.graph, [output.name for output in head.outputs])
 
+    preprocessing = _preprocessing(head, image, options)
+    if options.input_type != "auto":
+        image = dataclasses.replace(image, dtype=np.dtype(options.input_type))
+        set_input_type(proto, image.dtype)
+    if image.dtype == np.uint8 and (*preprocessing.pixel_mean, *preprocessing.pixel_std) != _RAW:
+        raise ModelError(
+            "A uint8 input cannot hold scaled pixels. Set `input_type` to a float type, or "
+            "`pixel_mean` to 0 and `pixel_std` to 1."
+        )
+    return Model(name, proto, image, head, preprocessing, labels, batch == VARYING)
+
+
+def _read_outputs(
+    proto: onnx.ModelProto,
+    image: ImageInput,
+    outputs: Sequence[TensorSpec],
+    options: ModelOptions,
+    head_name: str,
+) -> tuple[Head, tuple[str, ...]]:
+    metadata = metadata_of(proto)
+    labels, origin = _stated_labels(options, metadata)
     layout = Layout(
         image.size_wh,
-        outputs,
+        tuple(outputs),
         GraphView(proto.graph),
         metadata,
         len(labels),
@@ -73,20 +122,7 @@ def _describe(proto: onnx.ModelProto, name: str, options: ModelOptions) -> Model
             f"there are {len(labels)} names in {origin}. Set `labels` to the right file, or `head` "
             "to the right layout."
         )
-    prune(proto.graph, [output.name for output in head.outputs])
-
-    preprocessing = _preprocessing(head, image, options)
-    if options.input_type != "auto":
-        image = dataclasses.replace(image, dtype=np.dtype(options.input_type))
-        set_input_type(proto, image.dtype)
-    if image.dtype == np.uint8 and (*preprocessing.pixel_mean, *preprocessing.pixel_std) != _RAW:
-        raise ModelError(
-            "A uint8 input cannot hold scaled pixels. Set `input_type` to a float type, or "
-            "`pixel_mean` to 0 and `pixel_std` to 1."
-        )
-    return Model(
-        name, proto, image, head, preprocessing, labels or default_labels(head.class_count)
-    )
+    return head, labels or default_labels(head.class_count)
 
 
 def _stated_labels(options: ModelOptions, metadata: dict[str, str]) -> tuple[tuple[str, ...], str]:

@@ -22,7 +22,7 @@ def read_onnx(path: str) -> onnx.ModelProto:
     except DecodeError:
         proto = None
     if proto is None or not (proto.graph.node and proto.graph.output and proto.opset_import):
-        raise ModelError(f"{path} is not an ONNX model: {_diagnose(content)}.")
+        raise ModelError(f"{path} is not an ONNX model: {diagnose(content)}.")
     try:
         onnx.load_external_data_for_model(proto, str(user_path(path).parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
@@ -33,7 +33,7 @@ def read_onnx(path: str) -> onnx.ModelProto:
     return proto
 
 
-def _diagnose(content: bytes) -> str:
+def diagnose(content: bytes) -> str:
     start = content[:100].lstrip().lower()
     if not content:
         return "it is empty. Download or export it again"

@@ -14,3 +14,9 @@ class Preprocessing:
     pixel_mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     pixel_std: tuple[float, ...] = (255.0, 255.0, 255.0)
     pad_value: int = 114
+
+    @property
+    def largest_magnitude(self) -> float:
+        """In the network's input. It is what 127 stands for if that input is int8."""
+        channels = zip(self.pixel_mean, self.pixel_std)
+        return max(abs(pixel - mean) / std for mean, std in channels for pixel in (0, 255))

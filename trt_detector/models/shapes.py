@@ -10,7 +10,7 @@ from onnx import helper
 
 from trt_detector.core.errors import ModelError, one_line
 from trt_detector.core.tensors import VARYING, TensorSpec
-from trt_detector.models.graph import fed_inputs, replace_all
+from trt_detector.models.graph import fed_inputs, is_plugin, replace_all
 from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import MAX_INPUT_SIDE
 from trt_detector.models.session import open_session
@@ -51,9 +51,9 @@ def has_varying_tensors(proto: onnx.ModelProto) -> bool:
 
 
 def pin_shapes(
-    proto: onnx.ModelProto, size_wh: tuple[int, ...] = ()
+    proto: onnx.ModelProto, size_wh: tuple[int, ...] = (), batch: int = 1
 ) -> tuple[ImageInput, tuple[TensorSpec, ...]]:
-    """Rewrite the model's declarations for batch 1 and one input size, and return them."""
+    """Rewrite the model's declarations for one batch and one input size, and return them."""
     graph = proto.graph
     before, channels_last = _image_input(graph)
     fixed_wh = (before.shape[2], before.shape[1]) if channels_last else before.shape[:1:-1]
@@ -65,7 +65,8 @@ def pin_shapes(
     image = ImageInput(before.name, (width, height), before.dtype, channels_last)
     resized = VARYING not in fixed_wh and fixed_wh != image.size_wh
 
-    replace_all(graph.input, [declaration(image.name, image.shape, image.dtype)])
+    _pin_plugin_outputs(graph, batch)
+    replace_all(graph.input, [declaration(image.name, (batch, *image.shape[1:]), image.dtype)])
     proto.ir_version = max(proto.ir_version, 4)  # the first in which weights need not be inputs
     stated = tuple(map(declared, graph.output))
     varying = has_varying_tensors(proto)
@@ -91,12 +92,25 @@ def pin_shapes(
     return image, outputs
 
 
+def declared_batch(proto: onnx.ModelProto) -> int:
+    """Return the batch of the model's picture input, or VARYING."""
+    return _image_input(proto.graph)[0].shape[0]
+
+
+def _pin_plugin_outputs(graph: onnx.GraphProto, batch: int) -> None:
+    """A model with plugins cannot be run for its shapes, so the batch's name is trusted."""
+    name = fed_inputs(graph)[0].type.tensor_type.shape.dim[0].dim_param
+    if name and any(map(is_plugin, graph.node)):
+        for value in graph.output:
+            for side in value.type.tensor_type.shape.dim:
+                if side.dim_param == name:
+                    side.dim_value = batch
+
+
 def _image_input(graph: onnx.GraphProto) -> tuple[TensorSpec, bool]:
     inputs = [declared(value) for value in fed_inputs(graph)]
     if len(inputs) == 1 and inputs[0].rank == 4:
         (image,) = inputs
-        if image.shape[0] not in (1, VARYING):
-            raise ModelError(f"Its input is {image}. Export it with batch 1 or a dynamic batch.")
         if image.dtype not in (np.float32, np.float16, np.uint8):
             raise ModelError(f"Its input is {image.dtype}. Export it as float32, float16 or uint8.")
         if image.shape[3] == 3 or image.shape[1] in (3, VARYING):
@@ -118,7 +132,9 @@ def _run_once(proto: onnx.ModelProto, image: ImageInput, varying: bool) -> tuple
     """ONNX's own shape inference gives up on the shape arithmetic that exporters write."""
     session = open_session(proto)
     try:
-        arrays = session.run(None, {image.name: np.zeros(image.shape, image.dtype)})
+        arrays = session.run(
+            None, {image.name: np.zeros(declared(proto.graph.input[0]).shape, image.dtype)}
+        )
     except Exception as error:
         raise ModelError(
             "It does not run at {}x{}; set `input_size` to a size that it takes. {}".format(

@@ -25,12 +25,15 @@ def _changed(options: ModelOptions) -> dict[str, Any]:
     return {o.name: values[o.name] for o in ModelOptions.options() if values[o.name] != o.default}
 
 
-def store_options(proto: onnx.ModelProto, options: ModelOptions) -> None:
+def options_text(options: ModelOptions) -> str:
     """`options.labels` must be the names themselves, not a file."""
     assert not (options.labels and isinstance(options.labels, str))
+    return json.dumps({"format": FORMAT_VERSION, "options": _changed(options)})
+
+
+def store_options(proto: onnx.ModelProto, options: ModelOptions) -> None:
     replace_all(proto.metadata_props, [e for e in proto.metadata_props if e.key != KEY])
-    document = {"format": FORMAT_VERSION, "options": _changed(options)}
-    proto.metadata_props.add(key=KEY, value=json.dumps(document))
+    proto.metadata_props.add(key=KEY, value=options_text(options))
 
 
 def with_stored_options(proto: onnx.ModelProto, given: ModelOptions) -> ModelOptions:

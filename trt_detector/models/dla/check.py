@@ -11,10 +11,10 @@ from onnx import helper
 from trt_detector.core.boxes import iou_matrix
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import ModelError
-from trt_detector.models.dla.folding import run
+from trt_detector.models.made_up import made_up_pictures
 from trt_detector.models.model import Model
 from trt_detector.models.precision import to_float32
-from trt_detector.models.session import open_session
+from trt_detector.models.session import open_session, run
 
 # Exact rewrites change only the order of float32 sums, which stays far below these.
 MAP_TOLERANCE = 1e-3
@@ -56,17 +56,7 @@ class Difference:
 
 
 def made_up_inputs(model: Model, count: int = 1) -> Iterator[np.ndarray]:
-    """Yield pictures of coloured rectangles under noise, so that no two pixels are alike."""
-    random, (width, height) = np.random.RandomState(0), model.input.size_wh
-    how = model.preprocessing
-    for _ in range(count):
-        pixels = np.full((height, width, 3), 114.0)
-        for _ in range(40):
-            top, left, rows, columns = random.randint([height, width, height // 2, width // 2])
-            pixels[top : top + rows, left : left + columns] = random.randint(16, 240, 3)
-        pixels += random.randint(-16, 16, pixels.shape)
-        scaled = (pixels - how.pixel_mean) / how.pixel_std
-        yield scaled.transpose(2, 0, 1)[None].astype(np.float32)
+    return made_up_pictures(model.input.size_wh, model.preprocessing, count)
 
 
 def compare(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
@@ -12,7 +13,6 @@ from trt_detector.core.errors import ModelError
 from trt_detector.models.dla.check import Difference, compare, made_up_inputs
 from trt_detector.models.dla.cut import Cut, cut_head
 from trt_detector.models.dla.folding import fold
-from trt_detector.models.dla.opset import lower_opset
 from trt_detector.models.dla.rewrites.attention import gather_attention
 from trt_detector.models.dla.rewrites.focus import focus_to_convolution
 from trt_detector.models.dla.rewrites.image_input import plain_input
@@ -23,13 +23,15 @@ from trt_detector.models.dla.rewrites.scaling import fold_scales, multiply_by_re
 from trt_detector.models.dla.rewrites.slices import pool_stepped_slices, split_convolutions
 from trt_detector.models.dla.rewrites.upsampling import upsample_with_resize
 from trt_detector.models.dla.static_graph import StaticGraph
+from trt_detector.models.graph import opset_of
 from trt_detector.models.heads.yolov5_raw import YoloV5Raw
 from trt_detector.models.model import Model, describe_model
+from trt_detector.models.opset import TENSORRT_8_5_OPSET, adapt_opset
 from trt_detector.models.options import ModelOptions
 from trt_detector.models.stored import store_options
 
 # Raise it whenever the same model would be prepared differently.
-PREPARE_VERSION = 1
+PREPARE_VERSION = 2
 
 Rewrite = Callable[[StaticGraph], int]
 
@@ -78,12 +80,10 @@ def _prepare(model: Model, replace_mish: bool, inputs: list[np.ndarray]) -> Prep
         changes.append(f"decoding layers cut off for the `{cut.head.name}` head: {cut.removed}")
     for rewrite, description in EXACT_REWRITES.items():
         changes += _apply(graph, rewrite, description)
-    opset = graph.opset
-    lower_opset(graph)
-    if graph.opset != opset:
-        changes.append(f"opset {opset} lowered to {graph.opset}")
 
     prepared = _as_model(graph, model, cut)
+    if opset_of(prepared.proto) != graph.opset:
+        changes.append(f"opset {graph.opset} lowered to {opset_of(prepared.proto)}")
     check = compare(model, prepared, cut.sources, inputs)
     if not check.is_rounding:
         raise ModelError(
@@ -106,6 +106,8 @@ def _apply(graph: StaticGraph, rewrite: Rewrite, description: str) -> list[str]:
 
 def _as_model(graph: StaticGraph, original: Model, cut: Cut) -> Model:
     proto = graph.to_proto()
+    with contextlib.suppress(ModelError):  # A newer TensorRT may take it as it is.
+        proto = adapt_opset(proto, TENSORRT_8_5_OPSET)
     proto.metadata_props.extend(original.proto.metadata_props)  # The licence is among them.
     options: dict[str, Any] = dataclasses.asdict(original.preprocessing)
     options.update(labels=original.labels, head=cut.head.name, strides=cut.head.strides)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Iterable, Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from trt_detector.models.graph import inputs_of, replace_all
+from trt_detector.models.graph import inputs_of, name_of, replace_all, with_inner_nodes
 
 _IR_VERSION = 8  # the newest that TensorRT 8.5 knows
 _LONGEST_SHAPE_INPUT = 16
@@ -101,14 +101,14 @@ class StaticGraph:
             self.rename(old, self.fresh_name(f"{old}/replaced"))
             self.rename(new, old)
             return
-        for node in _with_inner_nodes(self.nodes):
+        for node in with_inner_nodes(self.nodes):
             if old in node.input:
                 replace_all(node.input, [new if name == old else name for name in node.input])
 
     def rename(self, old: str, new: str) -> None:
         """Rename a tensor in the nodes; `outputs` is the caller's to change."""
         self.shapes[new], self.types[new] = self.shapes[old], self.types[old]
-        for node in _with_inner_nodes(self.nodes):
+        for node in with_inner_nodes(self.nodes):
             for names in (node.input, node.output):
                 if old in names:
                     replace_all(names, [new if name == old else name for name in names])
@@ -155,27 +155,6 @@ class StaticGraph:
     def _declaration(self, name: str) -> onnx.ValueInfoProto:
         shape = None if name in self.varying else self.shapes[name]
         return helper.make_tensor_value_info(name, self.types.get(name, TensorProto.FLOAT), shape)
-
-
-def set_attributes(node: NodeProto, **attributes: Any) -> None:
-    """Set a node's attributes; None removes one."""
-    kept = [entry for entry in node.attribute if entry.name not in attributes]
-    given = [
-        helper.make_attribute(n, value) for n, value in attributes.items() if value is not None
-    ]
-    replace_all(node.attribute, sorted(kept + given, key=lambda entry: entry.name))
-
-
-def name_of(node: NodeProto) -> str:
-    return node.name or node.output[0]
-
-
-def _with_inner_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        if node.op_type in ("If", "Loop", "Scan"):
-            for attribute in node.attribute:
-                yield from _with_inner_nodes(attribute.g.node)
 
 
 def _name_nodes(graph: onnx.GraphProto) -> None:

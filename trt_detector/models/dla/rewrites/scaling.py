@@ -6,8 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from trt_detector.models.dla.operators import weights_of
-from trt_detector.models.dla.static_graph import StaticGraph, name_of
-from trt_detector.models.graph import replace_all
+from trt_detector.models.dla.static_graph import StaticGraph
+from trt_detector.models.graph import name_of, replace_all
 
 
 def multiply_by_reciprocals(graph: StaticGraph) -> int:
