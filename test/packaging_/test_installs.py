@@ -1,0 +1,166 @@
+"""Real installs of a copy of the tree, by colcon and by pip."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import cv2
+import pytest
+
+from support.tiny_models import patch_scene
+
+ROOT = Path(__file__).parents[2]
+EXECUTABLES = {"camera_node", "detector_node", "flow_node", "trt-detector"}
+COLCON = (sys.executable, "-m", "colcon")
+PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+OFFLINE = ("--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir")
+BUILD = "build --if-possible"
+
+FIND_CONFIG = """
+import trt_detector
+from trt_detector.core.files import shipped_config
+print(trt_detector.__file__, *map(shipped_config, ("detector.yaml", "engines.yaml")), sep="\\n")
+"""
+
+
+def needs(module):
+    missing = not importlib.util.find_spec(module)
+    return pytest.mark.skipif(missing, reason=f"{module} is not installed")
+
+
+needs_colcon = needs("colcon_ros")
+
+
+class Workspace:
+    """Holds a copy of the package, whose `python -m trt_detector` notes each call."""
+
+    def __init__(self, folder):
+        listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        if not (shutil.which("git") and (ROOT / ".git").exists()):
+            pytest.skip("this is not a git checkout")
+        names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")
+        self.names = [name for name in names if (ROOT / name).is_file()]
+        self.folder, self.source = folder, folder / "src" / "trt_detector"
+        for name in self.names:
+            (self.source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, self.source / name)
+        self._calls = folder / "calls"
+        self._calls.touch()
+        self.set_main((ROOT / "trt_detector" / "__main__.py").read_text())
+
+    def set_main(self, code):
+        note = f"import sys\nprint(*sys.argv[1:], file=open({str(self._calls)!r}, 'a'), flush=True)"
+        (self.source / "trt_detector" / "__main__.py").write_text(f"{note}\n{code}")
+
+    def take_calls(self):
+        calls = self._calls.read_text().splitlines()
+        self._calls.write_text("")
+        return calls
+
+    def run(self, *command, cwd=None, **variables):
+        # No GPU, so that no install here takes minutes; and nothing of an outer `colcon test`.
+        environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTEST_ADDOPTS": ""}
+        environment.update({"TRT_DETECTOR_SKIP_BUILD": "", **variables})
+        done = subprocess.run(
+            command, cwd=cwd or self.folder, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def sourced(self, *command):
+        return self.run("bash", "-c", '. install/local_setup.bash && exec "$@"', "-", *command)
+
+    def check_install(self, run, prefix):
+        """`run` runs a command as the user of the install at `prefix` would."""
+        module, *configs = map(Path, run(sys.executable, "-c", FIND_CONFIG).stdout.splitlines())
+        for path in (module, *configs):
+            assert self.folder in path.parents
+        for path in configs:
+            assert path.read_bytes() == (ROOT / "config" / path.name).read_bytes()
+        share = prefix / "share" / "trt_detector"
+        homes = {"trt_detector": module.parents[1], "config": share, "launch": share}
+        expected = [homes[n.split("/")[0]] / n for n in self.names if n.split("/")[0] in homes]
+        expected += [share / "package.xml", share / "config" / "fastdds.xml"]
+        expected += [prefix / "share/ament_index/resource_index/packages/trt_detector"]
+        assert [path for path in expected if not path.is_file()] == []
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path.resolve())
+
+
+@needs_colcon
+@pytest.mark.parametrize("flags", [[], ["--symlink-install"]], ids=["plain", "symlink"])
+def test_colcon_installs_everything_and_builds_engines_once(workspace, flags):
+    done = workspace.run(*COLCON, "build", *flags)
+    assert workspace.take_calls() == [BUILD]
+    direct = workspace.run(sys.executable, "-m", "trt_detector", *BUILD.split(), cwd=ROOT)
+    (line,) = (direct.stdout + direct.stderr).splitlines()
+    assert line in done.stderr
+
+    prefix = workspace.folder / "install" / "trt_detector"
+    workspace.check_install(workspace.sourced, prefix)
+    programs = prefix / "lib" / "trt_detector"
+    assert {path.name for path in programs.iterdir() if os.access(path, os.X_OK)} >= EXECUTABLES
+    assert "detect" in workspace.sourced(programs / "trt-detector", "--help").stdout
+
+    workspace.run(*COLCON, "test", "--pytest-args", "test/flow/test_flow_field.py")
+    results = workspace.run(*COLCON, "test-result").stdout
+    assert "0 errors, 0 failures, 0 skipped" in results
+    assert "Summary: 0 tests" not in results
+    assert workspace.take_calls() == []
+
+
+@needs_colcon
+def test_a_failed_engine_build_is_shown_and_the_install_succeeds(workspace):
+    """Each build switches the kind of install, for which colcon first undoes the last one."""
+    workspace.set_main("import a_missing_dependency")
+    shown = workspace.run(*COLCON, "build", "--symlink-install").stderr
+    assert workspace.take_calls() == [BUILD]
+    assert "No module named 'a_missing_dependency'). Install it" in shown
+    assert "Traceback" not in shown
+
+    workspace.set_main("sys.exit(f'It failed under {sys.prefix}.')")
+    shown = workspace.run(*COLCON, "build").stderr
+    assert workspace.take_calls() == [BUILD]
+    assert f"It failed under {sys.prefix}.\n" in shown
+    assert "its engines are not all built (exit status 1)" in shown
+
+
+@needs_colcon
+def test_opting_out_and_building_in_the_repository_root(workspace):
+    stray = workspace.source / ".venv" / "share" / "stray"
+    stray.mkdir(parents=True)
+    shutil.copy(ROOT / "package.xml", stray)
+    done = workspace.run(*COLCON, "build", cwd=workspace.source, TRT_DETECTOR_SKIP_BUILD="1")
+    assert done.stdout.count("Finished <<<") == 1
+    assert workspace.take_calls() == []
+
+
+@needs("wheel")
+def test_a_wheel_from_the_source_archive_detects_and_builds_no_engine(workspace, patch_model):
+    folder, target = workspace.folder, workspace.folder / "target"
+    workspace.run(sys.executable, "setup.py", "sdist", "-d", folder, cwd=workspace.source)
+    (archive,) = folder.glob("*.tar.gz")
+    with tarfile.open(archive) as content:
+        assert any(name.endswith("/LICENSE") for name in content.getnames())
+    workspace.run(*PIP, "wheel", *OFFLINE, archive)
+    workspace.run(*PIP, "install", *OFFLINE, "--no-compile", "-t", target, *folder.glob("*.whl"))
+    assert workspace.take_calls() == []
+    shutil.rmtree(workspace.source)
+
+    def run(*command):
+        return workspace.run(*command, PYTHONPATH=str(target))
+
+    workspace.check_install(run, target)
+    picture, boxes = patch_scene()
+    cv2.imwrite(str(folder / "scene.png"), picture)
+    detect = [target / "bin" / "trt-detector", "detect", patch_model, "scene.png"]
+    report = json.loads(run(*detect, "--device", "cpu", "--json").stdout)
+    assert [box["xyxy"] for box in report["frames"][0]["boxes"]] == boxes.tolist()
