@@ -1,4 +1,4 @@
-"""Rewrite a model so that it lies on the DLA, check it against the original, and save it."""
+"""Rewrite a model for the DLA, or only repair it; check it against the original, and save it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json, print_table
@@ -19,18 +20,29 @@ from trt_detector.core.frame import as_frame
 from trt_detector.core.placement import place
 from trt_detector.detection.preprocess import preprocess
 from trt_detector.imaging.sources import open_source
+from trt_detector.models.clean import clean_model
 from trt_detector.models.dla.check import Difference
 from trt_detector.models.dla.prediction import predict
 from trt_detector.models.dla.prepare import Prepared, prepare_for_dla
 from trt_detector.models.model import Model, load_model
 from trt_detector.models.options import ModelOptions
+from trt_detector.models.sources import read_model
 
 _MOST_PICTURES = 32
+_CLEAN_CHECKS = {
+    "same": "Checked with ONNX Runtime: on a made-up input, its outputs equal the original's.",
+    "runs": "Checked with ONNX Runtime: it runs. The original does not, so nothing was compared.",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--target", choices=["dla"], default="dla", help="what to prepare it for")
+    parser.add_argument(
+        "--target",
+        choices=["dla", "clean"],
+        default="dla",
+        help="`clean` only repairs a broken export, for other toolchains",
+    )
     parser.add_argument("-o", "--output", required=True, metavar="OUT.onnx")
     parser.add_argument(
         "--replace-mish",
@@ -48,16 +60,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     target = _checked_target(arguments)
+    if arguments.target == "clean":
+        _run_clean(arguments, target)
+    else:
+        _run_dla(arguments, target)
+
+
+def _run_clean(arguments: argparse.Namespace, target: Path) -> None:
+    settings = given_settings(arguments, ModelOptions)
+    flags = [name for name in ("replace_mish", "images") if getattr(arguments, name)]
+    for name in (*flags, *settings):
+        if name != "input_size":
+            raise UsageError(
+                f"--target clean has no use for --{name.replace('_', '-')}. Leave it out."
+            )
+    options = ModelOptions(**settings)
+    cleaned = clean_model(read_model(arguments.model, options), arguments.model, options.input_size)
+    _write(target, cleaned.proto)
+    if arguments.json:
+        print_json(
+            {
+                "model": arguments.model,
+                "output": str(target),
+                "was_broken": cleaned.repairs.was_broken,
+                "repairs": cleaned.repairs.done,
+                "check": cleaned.check,
+                "reason": cleaned.reason,
+            }
+        )
+        return
+    print(f"Wrote {target}.")
+    for line in cleaned.repairs.lines() or ["nothing needed repair"]:
+        print(f"  {line}")
+    print(_CLEAN_CHECKS.get(cleaned.check, f"Not checked by a run. {cleaned.reason}"))
+
+
+def _run_dla(arguments: argparse.Namespace, target: Path) -> None:
     model = load_model(arguments.model, ModelOptions(**given_settings(arguments, ModelOptions)))
     inputs = _inputs(model, arguments.images) if arguments.images else []
     prepared = prepare_for_dla(model, replace_mish=arguments.replace_mish, inputs=inputs)
     before, after = predict(model), predict(prepared.model)
-    try:
-        write_atomically(target, prepared.model.proto.SerializeToString())
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {target}: {error.strerror}. Choose another --output."
-        ) from None
+    _write(target, prepared.model.proto)
 
     if arguments.json:
         print_json(
@@ -95,6 +138,15 @@ def _checked_target(arguments: argparse.Namespace) -> Path:
     if os.path.exists(target) and os.path.exists(source) and target.samefile(source):
         raise UsageError(f"Writing to {target} would overwrite the input. Choose another --output.")
     return target
+
+
+def _write(target: Path, proto: onnx.ModelProto) -> None:
+    try:
+        write_atomically(target, proto.SerializeToString())
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {target}: {error.strerror}. Choose another --output."
+        ) from None
 
 
 def _inputs(model: Model, location: str) -> list[np.ndarray]:

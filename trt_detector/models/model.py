@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from dataclasses import dataclass
 from typing import Sequence
 
@@ -20,11 +21,14 @@ from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import ModelOptions
 from trt_detector.models.precision import set_input_type
 from trt_detector.models.preprocessing import Preprocessing
+from trt_detector.models.repair import repair
 from trt_detector.models.shapes import ImageInput, declared_batch, pin_shapes
 from trt_detector.models.sources import read_model
 from trt_detector.models.stored import with_stored_options
 
 _RAW = (0, 0, 0, 1, 1, 1)  # the mean and deviation that leave pixels as they are
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,9 @@ def describe_interface(
 
 
 def _describe(proto: onnx.ModelProto, name: str, options: ModelOptions) -> Model:
+    repairs = repair(proto)
+    if repairs.was_broken:
+        log.warning("Repaired %s on loading: %s.", name, "; ".join(repairs.lines()))
     options = with_stored_options(proto, options)
     head_name = options.head
     if head_name == "auto" and remove_nms_plugin(proto):

@@ -14,9 +14,9 @@ from trt_detector.models.graph import fed_inputs, is_plugin, replace_all
 from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import MAX_INPUT_SIDE
 from trt_detector.models.session import open_session
+from trt_detector.models.tracing import DATA_DEPENDENT_OPS
 
 _USUAL_SIZE = (640, 640)
-_DATA_DEPENDENT_OPS = {"NonMaxSuppression", "NonZero"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def declaration(name: str, shape: tuple[int, ...], dtype: np.dtype) -> onnx.Valu
 
 def has_varying_tensors(proto: onnx.ModelProto) -> bool:
     """Tell whether some tensor's size depends on the picture."""
-    return any(node.op_type in _DATA_DEPENDENT_OPS for node in proto.graph.node)
+    return any(node.op_type in DATA_DEPENDENT_OPS for node in proto.graph.node)
 
 
 def pin_shapes(
@@ -58,7 +58,7 @@ def pin_shapes(
     before, channels_last = _image_input(graph)
     fixed_wh = (before.shape[2], before.shape[1]) if channels_last else before.shape[:1:-1]
     width, height = size_wh or [
-        usual if side == VARYING else side for side, usual in zip(fixed_wh, _export_size(proto))
+        usual if side == VARYING else side for side, usual in zip(fixed_wh, export_size(proto))
     ]
     if max(width, height) > MAX_INPUT_SIDE:
         raise ModelError(f"Its input is {width}x{height}, over the limit of {MAX_INPUT_SIDE}.")
@@ -121,7 +121,7 @@ def _image_input(graph: onnx.GraphProto) -> tuple[TensorSpec, bool]:
     )
 
 
-def _export_size(proto: onnx.ModelProto) -> tuple[int, int]:
+def export_size(proto: onnx.ModelProto) -> tuple[int, int]:
     size = literal(metadata_of(proto).get("imgsz"))
     if isinstance(size, (list, tuple)) and [type(side) for side in size] == [int, int]:
         return (size[1], size[0]) if min(size) > 0 else _USUAL_SIZE

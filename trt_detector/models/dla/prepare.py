@@ -108,6 +108,7 @@ def _as_model(graph: StaticGraph, original: Model, cut: Cut) -> Model:
     proto = graph.to_proto()
     with contextlib.suppress(ModelError):  # A newer TensorRT may take it as it is.
         proto = adapt_opset(proto, TENSORRT_8_5_OPSET)
+    proto.graph.initializer.sort(key=lambda weight: weight.name)  # Preparing twice changes nothing.
     proto.metadata_props.extend(original.proto.metadata_props)  # The licence is among them.
     options: dict[str, Any] = dataclasses.asdict(original.preprocessing)
     options.update(labels=original.labels, head=cut.head.name, strides=cut.head.strides)
