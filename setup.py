@@ -97,6 +97,7 @@ distribution = setup(
             "detector_node = trt_detector.nodes.main:detector_node",
             "detector_and_flow = trt_detector.nodes.main:detector_and_flow",
             "flow_node = trt_detector.nodes.main:flow_node",
+            "overlay_node = trt_detector.nodes.main:overlay_node",
             "trt-detector = trt_detector.cli.main:main",
         ],
     },

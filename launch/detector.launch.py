@@ -1,4 +1,4 @@
-"""Starts the detector and the flow, and a camera if `video` is given."""
+"""Starts the detector, the flow and the overlay; a camera and rqt too, if asked."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ def start_nodes(context: LaunchContext) -> list[Action]:
         get_logger("trt_detector").warning(warning)
     return [
         Node(
-            package="trt_detector",
+            package=process.package,
             executable=process.executable,
             name=process.node_name,
             namespace=process.namespace,
             parameters=process.parameters,
+            arguments=list(process.arguments),
             additional_env=process.environment,
             output="screen",
         )

@@ -1,19 +1,29 @@
-"""Boxes with their names and scores."""
+"""Boxes with their names, scores, ids and motion."""
 
 from __future__ import annotations
 
 import colorsys
-import unicodedata
-from typing import Sequence
+import math
+from typing import NamedTuple, Sequence
 
 import cv2
 import numpy as np
 
 from trt_detector.core.detections import Detections
+from trt_detector.drawing.text import Plate, drawable, unit_of
 
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
 _GOLDEN_RATIO = 0.618034  # spreads neighbouring classes over the hues
-_LONGEST_NAME = 40
+_BLACK = (0, 0, 0)
+_FAR = 30000  # OpenCV's coordinates overflow
+
+
+class Mark(NamedTuple):
+    xyxy: Sequence[float]
+    class_id: int  # chooses the colour
+    name: str
+    score: float
+    track_id: str = ""
+    arrow: Sequence[float] = (0.0, 0.0)  # from the box's centre, in pixels
 
 
 def class_colour(class_id: int) -> tuple[int, ...]:
@@ -23,26 +33,71 @@ def class_colour(class_id: int) -> tuple[int, ...]:
 
 
 def draw_boxes(bgr: np.ndarray, found: Detections, labels: Sequence[str]) -> np.ndarray:
-    """Return a copy of the picture with the boxes on it, the best on top."""
+    """Return a copy of the picture with the boxes on it."""
+    rows = zip(found.xyxy.tolist(), found.class_ids.tolist(), found.scores.tolist())
     picture = bgr.copy()
-    unit = max(1.0, min(picture.shape[:2]) / 540)
-    scale, weight, margin = 0.5 * unit, round(unit), round(2 * unit)
-    for box, score, class_id in zip(found.xyxy[::-1], found.scores[::-1], found.class_ids[::-1]):
-        left, top, right, bottom = (round(float(side)) for side in box)
-        colour = class_colour(int(class_id))
-        cv2.rectangle(picture, (left, top), (right, bottom), colour, margin)
-
-        text = f"{_drawable(labels[class_id])} {score:.2f}"
-        (width, height), descent = cv2.getTextSize(text, _FONT, scale, weight)
-        width, height = width + 2 * margin, height + descent + margin
-        x, y = max(0, min(left, picture.shape[1] - width)), max(top, height)
-        cv2.rectangle(picture, (x, y - height), (x + width, y), colour, cv2.FILLED)
-        origin = (x + margin, y - descent)
-        cv2.putText(picture, text, origin, _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA)
+    draw_marks(picture, [Mark(box, index, labels[index], score) for box, index, score in rows])
     return picture
 
 
-def _drawable(name: str) -> str:
-    """OpenCV 4's fonts have ASCII only."""
-    letters = unicodedata.normalize("NFKD", name[:_LONGEST_NAME])
-    return "".join(c if " " <= c <= "~" else "?" for c in letters if not unicodedata.combining(c))
+def draw_marks(picture: np.ndarray, marks: Sequence[Mark], scale: float = 1.0) -> None:
+    """Draw in place, with coordinates times `scale`. No line crosses a caption."""
+    unit = unit_of(picture)
+    height, width = picture.shape[:2]
+    captions = []
+    for mark in sorted(marks, key=lambda mark: mark.score):
+        numbers = np.array([*mark.xyxy, *mark.arrow]) * scale
+        if not np.isfinite(numbers).all():
+            continue
+        left, top, right, bottom, *arrow = (
+            np.clip(numbers, -_FAR, _FAR).round().astype(int).tolist()
+        )
+        if right < 0 or bottom < 0 or left >= width or top >= height:
+            continue
+        colour = class_colour(mark.class_id)
+        cv2.rectangle(picture, (left, top), (right, bottom), colour, round(2 * unit))
+        _draw_arrow(picture, ((left + right) // 2, (top + bottom) // 2), arrow, colour)
+        captions.append((Plate(_caption(mark), unit), left, top, colour))
+
+    taken: list[tuple[int, int, int, int]] = []
+    placed = [
+        (plate, _place(plate, left, top, (width, height), taken), colour)
+        for plate, left, top, colour in reversed(captions)
+    ]
+    for plate, corner, colour in reversed(placed):
+        plate.draw(picture, *corner, _BLACK, colour)
+
+
+def _caption(mark: Mark) -> str:
+    number = f"#{drawable(mark.track_id, 12)} " if mark.track_id else ""
+    return f"{number}{drawable(mark.name)} {drawable(f'{mark.score:.2f}', 6)}"
+
+
+def _place(
+    plate: Plate,
+    left: int,
+    top: int,
+    size_wh: tuple[int, int],
+    taken: list[tuple[int, int, int, int]],
+) -> tuple[int, int]:
+    """Put a caption above its box, or a line off if a better box's caption is there."""
+    x = max(0, min(left, size_wh[0] - plate.width))
+    rows = [max(top + line * plate.height, 0) for line in (-1, -2, 0, 1)]
+
+    def is_free(y: int) -> bool:
+        right, bottom = x + plate.width, y + plate.height
+        return not any(x < t[2] and t[0] < right and y < t[3] and t[1] < bottom for t in taken)
+
+    y = next(filter(is_free, rows), rows[0])
+    taken.append((x, y, x + plate.width, y + plate.height))
+    return x, y
+
+
+def _draw_arrow(
+    picture: np.ndarray, start: tuple[int, int], arrow: Sequence[int], colour: tuple[int, ...]
+) -> None:
+    unit, length = unit_of(picture), math.hypot(*arrow)
+    if length >= 5 * unit:  # Less is jitter.
+        end, tip = (start[0] + arrow[0], start[1] + arrow[1]), min(0.5, 8 * unit / length)
+        for ink, weight in ((_BLACK, 4), (colour, 2)):
+            cv2.arrowedLine(picture, start, end, ink, round(weight * unit), cv2.LINE_AA, 0, tip)

@@ -87,7 +87,7 @@ class Scene:
     def _object(self, random: np.random.Generator, index: int) -> _Sprite:
         width, height = self.size_wh
         size = np.ceil(random.uniform((0.06, 0.15), (0.09, 0.22)) * self.size_wh).astype(int)
-        y, x = (np.indices(size[::-1]) + 0.5) / size[::-1, None, None] * 2 - 1
+        y, x = (np.indices((size[1], size[0])) + 0.5) / size[::-1, None, None] * 2 - 1
         # Neighbours share a lane, start at its two ends and head for each other.
         lane = (index // 2 + 0.5) / ((self._count + 1) // 2)
         heading = -1 if index % 2 else 1

@@ -1,23 +1,27 @@
-"""Images in, `flow` out."""
+"""Images and `detections` in, `flow` and `tracks` out."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from dataclasses import dataclass, field
 from typing import Any, Mapping
 
 import numpy as np
 from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2DArray
 
 from trt_detector.core.devices import dla_cores
 from trt_detector.drawing.flow_picture import flow_picture
 from trt_detector.flow.estimator import FlowEstimator
 from trt_detector.flow.settings import FlowSettings
+from trt_detector.nodes.camera_tracks import CameraTracks
 from trt_detector.nodes.cameras import Arrival
 from trt_detector.nodes.frame_clock import FrameClock
 from trt_detector.nodes.messages import image_message
 from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
 from trt_detector.nodes.settings import FlowNodeSettings
+from trt_detector.nodes.subscriptions import Subscriptions
 
 
 @dataclass
@@ -25,6 +29,8 @@ class _CameraFlow:
     estimator: FlowEstimator
     flow: Any
     picture: Any
+    tracks: Any
+    tracking: CameraTracks
     clock: FrameClock = field(default_factory=FrameClock)
     resets: int = 0
 
@@ -32,6 +38,8 @@ class _CameraFlow:
 class FlowNode(PerceptionNode[FlowNodeSettings]):
     def __init__(self, beside: PerceptionNode | None = None, **node_options: Any) -> None:
         super().__init__("flow_node", FlowNodeSettings, beside, **node_options)
+        self._inputs = Subscriptions(self)
+        self._track_ids = itertools.count(1)  # for all cameras, and across a cleanup
 
     def load(self, resources: contextlib.ExitStack) -> Loaded:
         settings = self.settings
@@ -43,9 +51,14 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
                 resources.enter_context(FlowEstimator(uploads=self.uploads, **values)),
                 self.output(Image, settings.output_topic(camera, "flow"), 1),
                 self.output(Image, settings.output_topic(camera, "flow/image"), 1),
+                self.output(Detection2DArray, settings.output_topic(camera, "tracks"), 10),
+                CameraTracks(self._track_ids),
             )
             for camera in settings.image_topics
         }
+        for camera, state in self._flows.items():
+            topic, receive = settings.output_topic(camera, "detections"), state.tracking.receive
+            resources.callback(self._inputs.add(Detection2DArray, topic, receive))
         first = self._flows[settings.image_topics[0]].estimator
         details = {"preset": settings.preset, "runs_with": first.description}
         return Loaded(first.device, details, first.warnings)
@@ -57,16 +70,18 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
         if seconds is None:
             state.estimator.reset()
         moved = state.estimator.advance(frame)
+        outgoing = [(state.tracks, state.tracking.advance(moved, arrival, self.settings))]
         if moved is None or seconds is None:
             state.resets += 1
-            return []
+            return outgoing
 
         per_second = moved.vectors * np.float32(1 / seconds)
-        outgoing = [(state.flow, image_message(per_second, "32FC2", arrival.header))]
+        outgoing.append((state.flow, image_message(per_second, "32FC2", arrival.header)))
         if state.picture.get_subscription_count():
             picture = flow_picture(moved.vectors)
             outgoing.append((state.picture, image_message(picture, "bgr8", arrival.header)))
         return outgoing
 
     def camera_details(self, camera: str) -> Mapping[str, str]:
-        return {"resets": str(self._flows[camera].resets)}
+        state = self._flows[camera]
+        return {"resets": str(state.resets), **state.tracking.figures()}

@@ -8,10 +8,12 @@ from typing import Any, Mapping
 from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.files import user_path
 from trt_detector.core.options import Flag, Settings, Text, option
+from trt_detector.nodes.perspective import perspective_for
 from trt_detector.nodes.settings import (
     CameraNodeSettings,
     DetectorNodeSettings,
     FlowNodeSettings,
+    OverlayNodeSettings,
     all_options,
 )
 from trt_detector.nodes.transport import transport_environment
@@ -22,6 +24,8 @@ class LaunchSettings(Settings):
     config: str = option("", Text("a ROS parameter file"), "Parameters for all the nodes.")
     namespace: str = option("", Text("a ROS namespace"), "The namespace of all the nodes.")
     flow: bool = option(True, Flag(), "Start the flow node too.")
+    overlay: bool = option(True, Flag(), "Start the overlay node, which idles while unwatched.")
+    rqt: bool = option(False, Flag(), "Open rqt with the overlay, the flow and the diagnostics.")
     compose: bool = option(False, Flag(), "Run the detector and the flow in one process.")
     use_sim_time: bool = option(False, Flag(), "Follow /clock, as for a bag.")
 
@@ -33,6 +37,8 @@ class Process:
     namespace: str | None
     parameters: list[Any]  # files, then the values that override them
     environment: dict[str, str]
+    package: str = "trt_detector"
+    arguments: tuple[str, ...] = ()
 
 
 def launch_arguments() -> dict[str, str]:
@@ -74,6 +80,13 @@ def plan(
     else:
         processes = [process("detector_node", DetectorNodeSettings)]
         processes += [process("flow_node", FlowNodeSettings)] if launch.flow else []
+    if launch.overlay:
+        processes.append(process("overlay_node", OverlayNodeSettings))
+    if launch.rqt:
+        path = perspective_for(launch.namespace, given.get("image_topics"), config_file)
+        # It stays outside our namespace, since its monitor reads the relative name `diagnostics`.
+        variables, words = transport_environment(environment), ("--perspective-file", str(path))
+        processes.append(Process("rqt_gui", None, None, [], variables, "rqt_gui", words))
     if "video" in given:
         processes.append(process("camera_node", CameraNodeSettings))
     return processes

@@ -41,5 +41,9 @@ def detector_and_flow() -> int:
     return _run("detector_node", "flow_node")
 
 
+def overlay_node() -> int:
+    return _run("overlay_node")
+
+
 def camera_node() -> int:
     return _run("camera_node")

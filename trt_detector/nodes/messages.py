@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import array
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from sensor_msgs.msg import CompressedImage, Image
@@ -73,6 +73,30 @@ def detections_message(found: Detections, labels: Sequence[str], header: Any) ->
         box.size_x, box.size_y = right - left, bottom - top
         message.detections.append(detection)
     return message
+
+
+class Box(NamedTuple):
+    xyxy: tuple[float, float, float, float]
+    name: str
+    score: float
+    track_id: str
+
+
+def read_boxes(message: Detection2DArray) -> list[Box]:
+    """Give each box its best hypothesis. Other detectors may send several, or none."""
+    boxes = []
+    for detection in message.detections:
+        guesses = [(each.hypothesis.score, each.hypothesis.class_id) for each in detection.results]
+        score, name = max(guesses, default=(1.0, ""))
+        box = detection.bbox
+        x, y, across, down = box.center.position.x, box.center.position.y, box.size_x, box.size_y
+        xyxy = x - across / 2, y - down / 2, x + across / 2, y + down / 2
+        boxes.append(Box(xyxy, name, score, detection.id))
+    return boxes
+
+
+def stamp_seconds(header: Any) -> float:
+    return header.stamp.sec + header.stamp.nanosec / 1e9
 
 
 def label_info_message(labels: Sequence[str], threshold: float, stamp: Any) -> LabelInfo:

@@ -18,8 +18,8 @@ from rclpy.signals import SignalHandlerOptions
 from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status, one_line
 from trt_detector.nodes.camera_node import CameraNode
 from trt_detector.nodes.detector_node import DetectorNode
-from trt_detector.nodes.flow_node import FlowNode
 from trt_detector.nodes.logs import RosLogHandler
+from trt_detector.nodes.overlay_node import OverlayNode
 
 _POLL_PERIOD = 0.05
 _GRACE = 3.0  # ros2 launch sends SIGTERM five seconds after SIGINT.
@@ -101,8 +101,14 @@ def _initialise_ros() -> None:
 def _make_node(name: str, earlier: Sequence[Any]) -> Any:
     if name == "camera_node":
         return CameraNode()
-    kind = {"detector_node": DetectorNode, "flow_node": FlowNode}[name]
-    return kind(beside=earlier[0] if earlier else None)
+    if name == "overlay_node":
+        return OverlayNode()
+    beside = earlier[0] if earlier else None
+    if name == "detector_node":
+        return DetectorNode(beside)
+    from trt_detector.nodes.flow_node import FlowNode  # Only it needs SciPy, which is large.
+
+    return FlowNode(beside)
 
 
 def _report(error: Exception | None, nodes: Sequence[Any]) -> int:

@@ -10,6 +10,7 @@ from trt_detector.core.devices import DeviceName
 from trt_detector.core.options import (
     Choice,
     Flag,
+    Integer,
     Number,
     Option,
     Settings,
@@ -20,6 +21,7 @@ from trt_detector.core.options import (
 )
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.flow.settings import FlowSettings
+from trt_detector.tracking.settings import TrackerSettings
 
 
 class Topics(Words):
@@ -61,15 +63,30 @@ class PerceptionSettings(ImageTopics):
 
 @dataclass(frozen=True)
 class DetectorNodeSettings(PerceptionSettings, DetectorSettings):
-    pass
+    max_rate: float = option(
+        0.0, Number(0, 1000), "The most frames a second from each camera; 0 is no limit.", live=True
+    )
 
 
 @dataclass(frozen=True)
-class FlowNodeSettings(PerceptionSettings, FlowSettings):
+class FlowNodeSettings(PerceptionSettings, FlowSettings, TrackerSettings):
     # It takes the detector's values, so that one `device` serves both nodes.
     device: str = option("auto", DeviceName(), "Where the flow runs; beside a DLA, on the GPU.")
-    max_frame_gap: float = option(
-        1.0, Number(0.001, 3600), "Frames further apart than this, in seconds, give no flow.", True
+
+
+@dataclass(frozen=True)
+class OverlayNodeSettings(ImageTopics):
+    overlay_boxes: str = option(
+        "auto",
+        Choice("auto", "tracks", "detections"),
+        "What the overlay draws; auto is tracks while they come.",
+        live=True,
+    )
+    overlay_compressed_side: int = option(
+        640, Integer(0, 16384), "The compressed overlay's longer side; 0 is the frame's.", True
+    )
+    overlay_jpeg_quality: int = option(
+        70, Integer(1, 100), "The compressed overlay's JPEG quality.", live=True
     )
 
 
@@ -86,5 +103,5 @@ class CameraNodeSettings(ImageTopics):
 
 def all_options() -> dict[str, Option]:
     """Return the parameters of all nodes. Where two share a name, they take the same values."""
-    classes = (CameraNodeSettings, FlowNodeSettings, DetectorNodeSettings)
+    classes = (CameraNodeSettings, OverlayNodeSettings, FlowNodeSettings, DetectorNodeSettings)
     return {entry.name: entry for settings in classes for entry in settings.options()}

@@ -1,0 +1,69 @@
+"""One camera's tracker, between the executor's thread and the flow's."""
+
+from __future__ import annotations
+
+import collections
+import time
+from typing import Any, Iterator
+
+import numpy as np
+
+from trt_detector.core.detections import Detections
+from trt_detector.core.flow_field import FlowField
+from trt_detector.nodes.cameras import Arrival
+from trt_detector.nodes.messages import detections_message, read_boxes, stamp_seconds
+from trt_detector.tracking.settings import TrackerSettings
+from trt_detector.tracking.tracker import Tracker
+
+_MOST_WAITING = 32
+
+
+class CameraTracks:
+    """`receive` only queues, so the tracker belongs to the thread that calls `advance`."""
+
+    def __init__(self, ids: Iterator[int]) -> None:
+        self._tracker = Tracker(ids=ids)
+        self._inbox: collections.deque[tuple[Any, float]] = collections.deque(maxlen=_MOST_WAITING)
+        self._class_ids: dict[str, int] = {}
+        self._stream: tuple[bool, tuple[int, int]] | None = None
+        self._received = self._shown = 0
+
+    def receive(self, message: Any) -> None:
+        self._inbox.append((message, time.monotonic()))
+        self._received += 1
+
+    def advance(self, field: FlowField | None, arrival: Arrival, settings: TrackerSettings) -> Any:
+        """Return the frame's `tracks` message."""
+        tracker, stamp = self._tracker, stamp_seconds(arrival.header)
+        tracker.settings = settings
+        stream = bool(stamp), arrival.frame().size_wh
+        if stream != self._stream:  # Arrival times do not compare with stamps.
+            self._stream = stream
+            tracker.reset()
+
+        tracks = tracker.advance(field, stamp or arrival.time)
+        for _ in range(len(self._inbox)):
+            message, came = self._inbox.popleft()
+            when = stamp_seconds(message.header) or min(came, arrival.time)
+            tracks = tracker.correct(self._detections(message), when)
+
+        self._shown = len(tracks)
+        message = detections_message(tracks, list(self._class_ids), arrival.header)
+        for detection, track_id in zip(message.detections, tracks.ids.tolist()):
+            detection.id = str(track_id)
+        return message
+
+    def figures(self) -> dict[str, str]:
+        return {
+            "tracks": str(self._shown),
+            "detections_received": str(self._received),
+            "detections_unused": str(self._tracker.unused_results),
+        }
+
+    def _detections(self, message: Any) -> Detections:
+        boxes, known = read_boxes(message), self._class_ids
+        return Detections(
+            np.reshape([box.xyxy for box in boxes], (-1, 4)),
+            np.array([box.score for box in boxes]),
+            np.array([known.setdefault(box.name, len(known)) for box in boxes], np.int32),
+        )
