@@ -8,57 +8,70 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from trt_detector.models.graph import GraphView, replace_all
-from trt_detector.models.precision import raise_opset, to_float32
-from trt_detector.models.quantization.sites import int8_convolutions
+from trt_detector.core.errors import ModelError
+from trt_detector.models.graph import GraphView, prune, replace_all
+from trt_detector.models.precision import (
+    SMALLEST_HALF_SCALE,
+    constants_of,
+    raise_opset,
+    to_float32,
+)
+from trt_detector.models.quantization.sites import head_tensors, int8_convolutions
 
 _PER_CHANNEL_OPSET = 13
+_LARGEST_SCALE = 500  # 128 of them still fit in float16.
 
 
 def quantize(proto: onnx.ModelProto, ranges: Mapping[str, float]) -> onnx.ModelProto:
-    """Return a float32 copy with Q/DQ pairs. `ranges` are `measure_ranges`' of the same model."""
+    """Return a float32 copy with Q/DQ pairs. `ranges` are `measure_ranges`' of the same model.
+
+    A model with no convolution before its heads' last ones gets none.
+    """
+    if "DequantizeLinear" in GraphView(proto.graph).op_types:
+        raise ModelError("The model is already quantised (Q/DQ). Build it without calibration.")
     proto = raise_opset(to_float32(proto), _PER_CHANNEL_OPSET)
     graph = proto.graph
     view = GraphView(graph)
     convolutions = {node.output[0] for node in int8_convolutions(view)}
+    head, constants = head_tensors(view), constants_of(view)
     nodes: list[onnx.NodeProto] = []
-    pairs: dict[str, str] = {}
+    restored: dict[str, str] = {}
 
-    def through_int8(name: str, limits: np.ndarray, **axis: int) -> str:
-        if name not in pairs:
-            scale, zero, coded, pairs[name] = (f"{name}/{p}" for p in ("scale", "zero", "q", "dq"))
-            graph.initializer.append(numpy_helper.from_array(_scales(limits), scale))
-            graph.initializer.append(numpy_helper.from_array(np.zeros(limits.shape, np.int8), zero))
-            nodes.append(
-                helper.make_node("QuantizeLinear", [name, scale, zero], [coded], coded, **axis)
-            )
-            nodes.append(
-                helper.make_node(
-                    "DequantizeLinear", [coded, scale, zero], [pairs[name]], pairs[name], **axis
-                )
-            )
-        return pairs[name]
+    def add_pair(source: str, name: str, limits: np.ndarray, axis: int | None = None) -> str:
+        scale, zero, codes, values = (f"{name}/{part}" for part in ("scale", "zero", "q", "dq"))
+        graph.initializer.append(numpy_helper.from_array(_scales(limits), scale))
+        graph.initializer.append(numpy_helper.from_array(np.zeros(limits.shape, np.int8), zero))
+        for op, old, new in ("QuantizeLinear", source, codes), ("DequantizeLinear", codes, values):
+            nodes.append(helper.make_node(op, [old, scale, zero], [new], new, axis=axis))
+        return values
 
     for node in list(graph.node):
-        if (
-            node.output[0] in convolutions
-            and node.input[0] in ranges
-            and node.input[1] in view.initializers
-        ):
-            weights = numpy_helper.to_array(view.initializers[node.input[1]])
-            node.input[0] = through_int8(node.input[0], np.array(ranges[node.input[0]]))
-            node.input[1] = through_int8(
-                node.input[1], np.abs(weights).reshape(len(weights), -1).max(axis=1), axis=0
-            )
-        elif node.op_type == "Add":
-            for index, name in enumerate(node.input):
-                node.input[index] = pairs.get(name, name)
+        if node.output[0] in convolutions:
+            source, name = node.input[0], f"{node.output[0]}/weights"
+            if source not in restored:
+                restored[source] = add_pair(source, source, _range_of(source, ranges))
+            node.input[0] = restored[source]
+            # A copy each: TensorRT 8 cannot fuse weights that two convolutions share.
+            weights = numpy_helper.to_array(constants[node.input[1]])
+            graph.initializer.append(numpy_helper.from_array(weights, name))
+            limits = np.abs(weights).reshape(len(weights), -1).max(axis=1)
+            node.input[1] = add_pair(name, name, limits, axis=0)
+        elif node.op_type == "Add" and node.output[0] not in head:
+            # With its shortcut in INT8, a residual sum joins the convolution before it.
+            replace_all(node.input, [restored.get(name, name) for name in node.input])
         nodes.append(node)
     replace_all(graph.node, nodes)
+    prune(graph)
     return proto
+
+
+def _range_of(name: str, ranges: Mapping[str, float]) -> np.ndarray:
+    if not 0 <= ranges.get(name, -1) < np.inf:
+        raise ModelError(f"The calibration has no range for the tensor {name}. Calibrate again.")
+    return np.array(ranges[name])
 
 
 def _scales(limits: np.ndarray) -> np.ndarray:
     """Return scales that float16 holds exactly, so that `to_float16` changes none."""
-    scales = np.clip(limits / 127, 2.0**-20, 500).astype(np.float16)
+    scales = np.clip(limits / 127, SMALLEST_HALF_SCALE, _LARGEST_SCALE).astype(np.float16)
     return np.asarray(scales, np.float32)

@@ -11,7 +11,7 @@ from onnx import helper
 from trt_detector.core.errors import InferenceError, ModelError, UsageError, one_line
 from trt_detector.models.graph import GraphView, prune, replace_all
 from trt_detector.models.precision import FLOAT, to_float32
-from trt_detector.models.quantization.sites import int8_convolutions
+from trt_detector.models.quantization.sites import range_groups
 from trt_detector.models.session import open_session
 
 # A magnitude's bin is the top half of its float32: 128 bins an octave, at any scale, in one pass.
@@ -24,35 +24,44 @@ def measure_ranges(proto: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> dict
     """Return, by tensor, the magnitude that INT8's 127 stands for. `inputs` are preprocessed."""
     proto = to_float32(proto)
     graph = proto.graph
-    names = list(dict.fromkeys(node.input[0] for node in int8_convolutions(GraphView(graph))))
+    groups = range_groups(GraphView(graph))
+    names = [name for group in groups for name in group]
     if not names:
         return {}
     replace_all(graph.output, [helper.make_tensor_value_info(name, FLOAT, None) for name in names])
     prune(graph)
     session = open_session(proto)
-    counts = np.zeros((len(names), _BINS), np.int64)
+    counts = {name: np.zeros(_BINS, np.int64) for name in names}
     for tensor in inputs:
         try:
             outputs = session.run(names, {graph.input[0].name: tensor})
         except Exception as error:  # Its exception classes have no common base.
             raise InferenceError(f"ONNX Runtime failed: {one_line(error)}") from error
-        for histogram, values in zip(counts, outputs):
-            histogram += np.bincount(np.abs(values).ravel().view(np.uint32) >> 16, minlength=_BINS)
-    if not counts.any():
+        for name, values in zip(names, outputs):
+            bins = np.abs(values).ravel().view(np.uint32) >> 16
+            counts[name] += np.bincount(bins, minlength=_BINS)
+            if counts[name][_FINITE_BINS:].any():
+                raise ModelError(
+                    f"The model's tensor {name} is NaN or infinite on a calibration frame. Check "
+                    "the model and its preprocessing."
+                )
+    if not counts[names[0]].any():
         raise UsageError("There is no frame to calibrate on. Name pictures, a video or a rosbag.")
-    for name, histogram in zip(names, counts):
-        if histogram[_FINITE_BINS:].any():
-            raise ModelError(
-                f"The model's tensor {name} is NaN or infinite on the calibration frames. Check "
-                "the model and its preprocessing."
-            )
-    return {name: _best_range(histogram) for name, histogram in zip(names, counts)}
+    ranges: dict[str, float] = {}
+    for group in groups:
+        histogram = np.sum([counts[name] for name in group], axis=0)
+        ranges.update(dict.fromkeys(group, _best_range(histogram)))
+    return ranges
 
 
 def _best_range(histogram: np.ndarray) -> float:
+    """Return the range with the least cubed error, of rounding and clipping together.
+
+    The squared error would clip more, and the rare large values are the ones that mark objects.
+    """
     used = np.flatnonzero(histogram)
     magnitudes, counts = _MIDDLES[used].astype(np.float64), histogram[used]
     limits = magnitudes[-1] * 2 ** np.linspace(0, -4, 65)[:, None]
     steps = limits / 127
     errors = np.abs(np.minimum(np.round(magnitudes / steps), 127) * steps - magnitudes)
-    return float(limits[np.argmin(errors**2 @ counts), 0])
+    return float(limits[np.argmin(errors**3 @ counts), 0])

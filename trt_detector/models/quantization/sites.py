@@ -1,25 +1,60 @@
-"""Which layers of a model run in INT8, and so which tensors need a range."""
+"""Which layers of a model run in INT8, and which of their tensors share a range."""
 
 from __future__ import annotations
 
 from onnx import NodeProto
 
-from trt_detector.models.graph import GraphView
+from trt_detector.models.graph import GraphView, attributes_of
+from trt_detector.models.precision import constants_of
 
 _REARRANGING = ("Reshape", "Transpose", "Cast", "Identity")
+# These pass on the values of their first input (Concat: of all), so they can work on INT8 codes.
+_PASSING = ("Concat", "Split", "Slice", "MaxPool", "Resize", "Identity")
 
 
-def int8_convolutions(view: GraphView) -> list[NodeProto]:
-    """Return the convolutions before the heads' last ones."""
+def head_tensors(view: GraphView) -> set[str]:
+    """Return the outputs of the heads' last convolutions, and of every node after them."""
 
     def ends_the_body(node: NodeProto) -> bool:
         return node.op_type == "Shape" or (node.op_type == "Conv" and not _is_dfl(view, node))
 
     head = view.upstream((value.name for value in view.graph.output), ends_the_body)
-    in_head = {node.output[0] for node in head}
+    return {name for node in head for name in node.output}
+
+
+def int8_convolutions(view: GraphView) -> list[NodeProto]:
+    """Return the convolutions before the heads' last ones, except depthwise ones.
+
+    Those read each channel alone, so one that is small beside the others is rounded away.
+    """
+    head, constants = head_tensors(view), constants_of(view)
     return [
-        node for node in view.graph.node if node.op_type == "Conv" and node.output[0] not in in_head
+        node
+        for node in view.graph.node
+        if node.op_type == "Conv"
+        and node.output[0] not in head
+        and node.input[1] in constants
+        and (constants[node.input[1]].dims[1] > 1 or attributes_of(node).get("group", 1) == 1)
     ]
+
+
+def range_groups(view: GraphView) -> list[list[str]]:
+    """Return the inputs of the INT8 convolutions. Those that hold the same values are grouped.
+
+    With one scale for a group, the convolution that makes the values can write INT8 itself. With
+    two, it writes floats, and each reader costs another pass over them.
+    """
+    linked: dict[str, set[str]] = {}
+    head = head_tensors(view)
+    for node in view.graph.node:
+        if node.op_type in _PASSING and node.output[0] not in head:
+            names = [*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output]
+            joined = set(names).union(*(linked.get(name, ()) for name in names))
+            linked.update(dict.fromkeys(joined, joined))
+    groups: dict[str, list[str]] = {}
+    for name in dict.fromkeys(node.input[0] for node in int8_convolutions(view)):
+        groups.setdefault(min(linked.get(name, {name})), []).append(name)
+    return list(groups.values())
 
 
 def _is_dfl(view: GraphView, convolution: NodeProto) -> bool:
