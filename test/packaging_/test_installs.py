@@ -100,15 +100,14 @@ def workspace(tmp_path):
 def test_colcon_installs_everything_and_builds_engines_once(workspace, flags):
     done = workspace.run(*COLCON, "build", *flags)
     assert workspace.take_calls() == [BUILD]
-    direct = workspace.run(sys.executable, "-m", "trt_detector", *BUILD.split(), cwd=ROOT)
-    (line,) = (direct.stdout + direct.stderr).splitlines()
-    assert line in done.stderr
 
     prefix = workspace.folder / "install" / "trt_detector"
     workspace.check_install(workspace.sourced, prefix)
     programs = prefix / "lib" / "trt_detector"
     assert {path.name for path in programs.iterdir() if os.access(path, os.X_OK)} >= EXECUTABLES
-    assert "detect" in workspace.sourced(programs / "trt-detector", "--help").stdout
+    direct = workspace.sourced(programs / "trt-detector", *BUILD.split())
+    (line,) = (direct.stdout + direct.stderr).splitlines()
+    assert line in done.stderr
 
     workspace.run(*COLCON, "test", "--pytest-args", "test/flow/test_flow_field.py")
     results = workspace.run(*COLCON, "test-result").stdout
