@@ -53,6 +53,7 @@ def repair(proto: onnx.ModelProto) -> Repairs:
     """Change `proto` in place. Every output that can be computed keeps its name and values."""
     graph, repairs = proto.graph, Repairs()
     check_names(proto)
+    _clear_bodies(graph, repairs)
     _supply_unread_regions(graph, repairs)
     _drop_impossible_outputs(graph, repairs)
     _keep_what_is_needed(graph, repairs)
@@ -71,6 +72,13 @@ def _keep(values: Any, kept: list[Any]) -> None:
 
 def _defined(graph: onnx.GraphProto) -> set[str]:
     return given_tensors(graph).union(*(node.output for node in graph.node))
+
+
+def _clear_bodies(graph: onnx.GraphProto, repairs: Repairs) -> None:
+    """A dangling node in an If or a Loop would make the outer graph keep what it reads."""
+    for body in (body for node in graph.node for body in bodies_of(node)):
+        _clear_bodies(body, repairs)
+        _keep_what_is_needed(body, repairs)
 
 
 def _supply_unread_regions(graph: onnx.GraphProto, repairs: Repairs) -> None:
@@ -135,8 +143,6 @@ def _first_gap(
 
 def _keep_what_is_needed(graph: onnx.GraphProto, repairs: Repairs) -> None:
     nodes = list(graph.node)
-    for body in (body for node in nodes for body in bodies_of(node)):
-        _keep_what_is_needed(body, repairs)
     order = _running_order(graph, nodes)
     used = {name for index in order for name in inputs_of(nodes[index])}
     used.update(value.name for value in graph.output)
