@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -70,3 +71,11 @@ def ros(tmp_path):
 @pytest.fixture
 def patch_model(tmp_path):
     return save(patch_finder(), tmp_path)
+
+
+@pytest.fixture
+def jetson(emulated_gpu, empty_cache, monkeypatch):
+    """Call it to stand on a board with the emulated GPU and the TensorRT double."""
+    from support.tensorrt_double import install
+
+    return functools.partial(install, emulated_gpu, set_attribute=monkeypatch.setattr)

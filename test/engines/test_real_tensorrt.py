@@ -26,6 +26,7 @@ from trt_detector.detection.selection import Selection
 from trt_detector.engines import dla, store
 from trt_detector.engines.build import build_once
 from trt_detector.engines.options import EngineOptions
+from trt_detector.engines.progress import Progress
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.runner import TensorRtNetwork
 from trt_detector.engines.tensorrt_api import load_tensorrt
@@ -45,7 +46,7 @@ def on_gpu(real_gpu):
 @pytest.mark.parametrize("name", MODELS)
 def test_ap_in_fp16(on_gpu, real_gpu, name):
     dataset = CocoDataset(str(data_path("coco")))
-    with on_gpu(model_path(name), **SCORING_SETTINGS) as detector:
+    with on_gpu(model_path(name), batch=1, **SCORING_SETTINGS) as detector:
         assert detector.backends[0].chain.is_graph == real_gpu.has_graphs
         ap = score(detector, dataset).ap
     print(f"{name}: AP {ap:.4f} with {detector.description}")
@@ -58,7 +59,7 @@ def test_ap_after_prepare(on_gpu, tmp_path, name):
     prepared = save(prepare_for_dla(load_model(original)).model.proto, tmp_path)
     scores = []
     for path in (original, prepared):
-        with on_gpu(path, **SCORING_SETTINGS) as detector:
+        with on_gpu(path, batch=1, **SCORING_SETTINGS) as detector:
             scores.append(score(detector, dataset).ap)
     print(f"{name}: AP {scores[0]:.4f}, and {scores[1]:.4f} after prepare")
     assert scores[1] == pytest.approx(scores[0], abs=0.003)
@@ -79,15 +80,17 @@ def test_small_network_in_native_formats(
     api, model = load_tensorrt(), describe_model(raw_patch_finder(), "patches")
     if api.is_strongly_typed and precision == "int8":
         pytest.skip(f"{api.name} has no calibration")
-    options = EngineOptions(precision, write_calibration_cache(model.proto, tmp_path))
-    recipe = Recipe(api, real_gpu.info, model, options)
+    options = EngineOptions(
+        precision, calibration_cache=write_calibration_cache(model.proto, tmp_path)
+    )
+    recipe = Recipe(api, real_gpu, model, options)
     proto = with_float16_ends(to_float16(model.proto)) if api.is_strongly_typed else model.proto
     monkeypatch.setattr(dla, "OUTPUT_FORMAT", output_format)
     with real_gpu.current():
-        plan = build_once(recipe, proto.SerializeToString(), input_format)
+        plan = build_once(recipe, proto.SerializeToString(), input_format, Progress())
         if not plan:
             pytest.skip(f"a GPU engine of {api.name} does not take these: {api.take_errors()}")
-        network = functools.partial(TensorRtNetwork, recipe, store.deserialize(api, plan, None))
+        network = functools.partial(TensorRtNetwork, store.deserialize(api, plan), model, precision)
     picture, boxes = patch_scene()
     with CudaBackend(model, real_gpu, network) as backend:
         tensors = [backend.network.input, *backend.network.outputs.values()]

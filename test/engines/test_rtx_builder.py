@@ -41,10 +41,10 @@ def test_onnx_nms_is_refused_with_the_fix():
 def test_an_unknown_operator_is_named():
     proto = patch_finder()
     proto.graph.node[0].op_type = "Levitate"
-    with pytest.raises(ModelError, match=r"cannot read odd\.onnx.*Levitate"):
+    with pytest.raises(ModelError, match=r"cannot read odd\.onnx at Levitate 't0'"):
         build(describe_model(proto, "odd.onnx"))
 
 
-def test_int8_is_refused_without_quantisation():
-    with pytest.raises(UsageError, match="Q/DQ"):
+def test_int8_is_refused_without_scales():
+    with pytest.raises(UsageError, match="Set `calibration`"):
         build(describe_model(patch_finder(), ""), precision="int8")

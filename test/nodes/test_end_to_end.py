@@ -50,4 +50,6 @@ def test_on_the_cpu(ros):
 @needs_tensorrt
 @pytest.mark.parametrize("name", ["yolov8n", "yolov4-tiny"])
 def test_through_tensorrt(ros, real_gpu, name):
-    check_boxes_over_ros(ros, model_path(name), device="gpu", cuda_binding=real_gpu.binding)
+    check_boxes_over_ros(
+        ros, model_path(name), device="gpu", batch=1, cuda_binding=real_gpu.binding
+    )

@@ -1,4 +1,4 @@
-"""Show a model's head, input and labels, and predict what the DLA takes of it."""
+"""Show a model's head, input and labels, and what the DLA takes of it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from typing import Any
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json, print_table
 from trt_detector.cli.prediction import CAVEAT, HEADER, as_json, as_row, print_gpu_layers
+from trt_detector.detection.engine_backends import read_ready
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.engines.ready import is_engine_file
 from trt_detector.models.dla.prediction import predict
 from trt_detector.models.heads.yolov5_raw import YoloV5Raw
 from trt_detector.models.model import Model, load_model
@@ -18,13 +21,18 @@ _LABELS_SHOWN = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("model", metavar="MODEL", help="a model, or an engine file")
     parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+    parser.add_argument("--plugins", help="the plugin libraries that an engine file needs")
     add_settings(parser, ModelOptions)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = load_model(arguments.model, ModelOptions(**given_settings(arguments, ModelOptions)))
+    settings = DetectorSettings.from_mapping(given_settings(arguments, DetectorSettings))
+    if is_engine_file(settings.model):
+        _inspect_engine(settings, arguments.json)
+        return
+    model = load_model(settings.model, settings)
     if arguments.json:
         print_json({**_description(model), "dla_prediction": as_json(predict(model))})
         return
@@ -35,6 +43,19 @@ def run(arguments: argparse.Namespace) -> None:
     print_gpu_layers(predictions)
     if any(prediction.gpu_layers for prediction in predictions.values()):
         print("\n`trt-detector prepare` moves what it can to the DLA; so does building for it.")
+
+
+def _inspect_engine(settings: DetectorSettings, wants_json: bool) -> None:
+    _, model, engines = read_ready(settings)
+    placement = engines[0].placement
+    if wants_json:
+        print_json({**_description(model), "placement": dataclasses.asdict(placement)})
+        return
+    _print_description(model)
+    print(f"\nTensorRT's inspector reports {placement}.")
+    if placement.dla_pieces:
+        kinds = zip(("DLA", "GPU", "reformat"), dataclasses.astuple(placement))
+        print_table(["runs as", "layer"], [[kind, name] for kind, names in kinds for name in names])
 
 
 def _description(model: Model) -> dict[str, Any]:

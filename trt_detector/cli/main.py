@@ -7,12 +7,14 @@ import importlib
 import logging
 import os
 import sys
+import threading
 from typing import NoReturn, Sequence
 
 from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status
+from trt_detector.engines.progress import BUILD_THREAD
 
 # Each is a module in this folder with a docstring, `add_arguments(parser)` and `run(arguments)`.
-COMMANDS = ("prepare", "inspect", "detect", "eval", "cache")
+COMMANDS = ("build", "prepare", "inspect", "detect", "eval", "cache", "doctor")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"trt-detector: {error}", file=sys.stderr)
         return exit_status(error)
     except KeyboardInterrupt:
+        if any(thread.name == BUILD_THREAD for thread in threading.enumerate()):
+            os._exit(130)  # TensorRT 8 cannot be stopped, and crashes if Python exits around it.
         return 130
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -59,6 +59,14 @@ def read_text(name: str | os.PathLike[str], what: str, limit: int = 4 << 20) -> 
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def save_as(name: str | os.PathLike[str], content: bytes) -> None:
+    """Write a file that the user named."""
+    try:
+        write_atomically(user_path(name), content)
+    except OSError as error:
+        raise UsageError(f"Cannot write {name}: {error.strerror}. Choose another path.") from None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:

@@ -39,7 +39,12 @@ class CpuBackend(Backend):
     def description(self) -> str:
         return f"ONNX Runtime {import_onnxruntime().__version__}, {self._providers}"
 
-    def run(self, frame: Frame, where: Placement, selection: Selection) -> Detections:
+    def run(
+        self, frames: Sequence[Frame], places: Sequence[Placement], selection: Selection
+    ) -> list[Detections]:
+        return [self._run_one(frame, where, selection) for frame, where in zip(frames, places)]
+
+    def _run_one(self, frame: Frame, where: Placement, selection: Selection) -> Detections:
         model = self.model
         tensor = preprocess(frame, where, model.input, model.preprocessing)
         try:

@@ -1,9 +1,9 @@
-"""Detection on the GPU or DLA: one upload, then one chain from raw bytes to final boxes."""
+"""Detection on the GPU or DLA: one upload a frame, then one chain from raw bytes to final boxes."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import Callable
+from typing import Callable, NamedTuple, Sequence
 
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import GpuError
@@ -13,11 +13,23 @@ from trt_detector.detection.backend import Backend
 from trt_detector.detection.cuda_preprocess import CudaPreprocess
 from trt_detector.detection.cuda_selection import CudaSelection
 from trt_detector.detection.selection import Selection
+from trt_detector.engines.batches import choose_profile
 from trt_detector.engines.network import Network
 from trt_detector.gpu.binding import Gpu
 from trt_detector.gpu.stream import Chain, Stream
 from trt_detector.imaging.upload import FrameReader, Uploads
 from trt_detector.models.model import Model
+
+# A graph holds for one batch size. Where that keeps changing, capturing costs more than it saves.
+_RUNS_BEFORE_RECAPTURE = 8
+
+
+class _Slot(NamedTuple):
+    """The kernels around one picture of a batch."""
+
+    reader: FrameReader
+    preprocess: CudaPreprocess
+    selection: CudaSelection
 
 
 class CudaBackend(Backend):
@@ -28,41 +40,72 @@ class CudaBackend(Backend):
         open_network: Callable[[Stream], Network],
         uploads: Uploads | None = None,
     ) -> None:
-        self.model, self._gpu = model, gpu
+        self.model, self._gpu, self._uploads = model, gpu, uploads or Uploads()
+        self._slots: list[_Slot] = []
+        self._chains: dict[int, tuple[int, Chain]] = {}  # by profile: its batch size, and chain
+        self.chain: Chain | None = None  # the one that ran last
         with gpu.current(), contextlib.ExitStack() as resources:
-            self._stream = stream = resources.enter_context(Stream(gpu))
-            self._reader = resources.enter_context(FrameReader(stream, uploads))
-            self.network = network = resources.enter_context(open_network(stream))
-            resources.callback(self._drain)
+            self._stream = resources.enter_context(Stream(gpu))
+            self.network = network = resources.enter_context(open_network(self._stream))
             self.placement = network.placement
-            self._preprocess = CudaPreprocess(
-                stream, self._reader.view, network.input, model.input, model.preprocessing
-            )
-            outputs = [network.outputs[output.name] for output in model.head.outputs]
-            self._selection = CudaSelection(stream, model.head, outputs)
-            steps = [self._preprocess.enqueue, network.enqueue, *self._selection.steps]
-            self.chain = Chain(stream, steps, network.capturable)
+            self.largest_batch = max(profile.largest for profile in network.profiles)
             self._resources = resources.pop_all()
 
     @property
     def description(self) -> str:
-        graph = ", one CUDA graph" if self.chain.is_graph else ""
-        return f"{self.network.description}, {self._gpu.binding}{graph}"
+        graph = ", one CUDA graph" if self.chain and self.chain.is_graph else ""
+        batch = f", batches up to {self.largest_batch}" if self.largest_batch > 1 else ""
+        return f"{self.network.description}, {self._gpu.binding}{batch}{graph}"
 
-    def run(self, frame: Frame, where: Placement, selection: Selection) -> Detections:
-        with self._gpu.current(), self._reader.showing(frame):
+    def run(
+        self, frames: Sequence[Frame], places: Sequence[Placement], selection: Selection
+    ) -> list[Detections]:
+        with self._gpu.current(), contextlib.ExitStack() as shown:
+            self.chain = self._chain_for(len(frames))
             try:
-                self._preprocess.place(where)
-                self._selection.configure(selection)
+                for slot, frame, where in zip(self._slots, frames, places):
+                    shown.enter_context(slot.reader.showing(frame))
+                    slot.preprocess.place(where)
+                    slot.selection.configure(selection)
                 self.chain.enqueue()
             finally:
                 self._stream.synchronize()
-        return self._selection.result()
+        return [slot.selection.result() for slot in self._slots[: len(frames)]]
 
-    def _drain(self) -> None:
-        with contextlib.suppress(GpuError):
-            self._stream.synchronize()
+    def _chain_for(self, count: int) -> Chain:
+        network = self.network
+        profile = choose_profile(network.profiles, count)
+        known_count, chain = self._chains.get(profile, (0, None))
+        if chain is None or known_count != count:
+            while len(self._slots) < count:
+                self._slots.append(self._new_slot(len(self._slots)))
+            slots = self._slots[:count]
+            steps = [slot.preprocess.enqueue for slot in slots] + [network.enqueue]
+            steps += [step for slot in slots for step in slot.selection.steps]
+            if chain is not None:
+                chain.close()
+            plain_runs = 1 if chain is None else _RUNS_BEFORE_RECAPTURE
+            chain = Chain(self._stream, steps, network.capturable, plain_runs)
+            self._chains[profile] = count, chain
+        network.resize(profile, max(count, network.profiles[profile].smallest))
+        return chain
+
+    def _new_slot(self, index: int) -> _Slot:
+        stream, model, network = self._stream, self.model, self.network
+        reader = self._resources.enter_context(FrameReader(stream, self._uploads))
+        target = network.input.of_picture(index)
+        outputs = [network.outputs[out.name].of_picture(index) for out in model.head.outputs]
+        return _Slot(
+            reader,
+            CudaPreprocess(stream, reader.view, target, model.input, model.preprocessing),
+            CudaSelection(stream, model.head, outputs),
+        )
 
     def close(self) -> None:
         with self._gpu.current():
+            if self._stream.handle is not None:
+                with contextlib.suppress(GpuError):
+                    self._stream.synchronize()
+            for _, chain in self._chains.values():
+                chain.close()  # before the contexts whose memory it uses
             self._resources.close()

@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import os
 import queue
-from typing import Any
+from typing import Any, Iterable
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from trt_detector.core.detections import Detections
 from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.frame import Frame, as_frame
 from trt_detector.detection.backend import Backend
-from trt_detector.detection.devices import open_backends
+from trt_detector.detection.devices import open_backends, open_engine_file
 from trt_detector.detection.selection import Selection
 from trt_detector.detection.settings import DEFAULT_MODEL, DetectorSettings
+from trt_detector.engines.ready import is_engine_file
 from trt_detector.imaging.upload import Uploads
 from trt_detector.models.model import load_model
 
@@ -28,7 +29,8 @@ class Detector(Closing):
     """Finds objects in frames. Threads may share it; one at a time runs on each of `backends`.
 
     The keyword arguments are the parameters of `detector_node`: see `DetectorSettings`.
-    `uploads` shares each frame's GPU copy with a `FlowEstimator`.
+    `uploads` shares each frame's GPU copy with a `FlowEstimator`, and `cameras` is how many
+    frames `detect_batch` will usually get.
     """
 
     def __init__(
@@ -37,16 +39,21 @@ class Detector(Closing):
         device: str = "auto",
         *,
         uploads: Uploads | None = None,
+        cameras: int = 1,
         **settings: Any,
     ) -> None:
         self.settings = DetectorSettings.from_mapping(dict(settings, model=model, device=device))
-        self.model = load_model(self.settings.model, self.settings)
+        if is_engine_file(self.settings.model):
+            opened = open_engine_file(self.settings, uploads, cameras)
+            self.model = opened.backend[0].model
+        else:
+            self.model = load_model(self.settings.model, self.settings)
+            self._selection_for(self.settings)  # A wrong class should not cost an engine's build.
+            opened = open_backends(self.model, self.settings, uploads, cameras)
         self.labels = self.model.labels
-        self._selection = self._selection_for(self.settings)
         for assumption in self.model.head.assumptions:
             log.warning("%s", assumption)
 
-        opened = open_backends(self.model, self.settings, uploads)
         self.device, self.warnings = opened.device, opened.warnings
         self.backends = tuple(opened.backend)
         self.description, self.placement = self.backends[0].description, self.backends[0].placement
@@ -54,17 +61,26 @@ class Detector(Closing):
         self._idle: queue.SimpleQueue[Backend | None] = queue.SimpleQueue()
         for backend in self.backends:
             self._idle.put(backend)
+        try:
+            self._selection = self._selection_for(self.settings)
+        except UsageError:
+            self.close()
+            raise
         details = "; ".join(filter(None, [self.description, self.placement]))
         log.info("%s runs on %s (%s).", self.model.name, self.device, details)
 
     def detect(self, image: Frame | np.ndarray) -> Detections:
         """Return the boxes in a BGR array or a `Frame`, best first, in its own pixels."""
-        frame = as_frame(image)
+        return self.detect_batch([image])[0]
+
+    def detect_batch(self, images: Iterable[Frame | np.ndarray]) -> list[Detections]:
+        """Return one result for each image, of any sizes. See the `batch` setting."""
+        frames = [as_frame(image) for image in images]
         backend = self._idle.get()
         try:
             if backend is None:
                 raise UsageError("The detector is closed. Make a new one.")
-            return backend.detect(frame, self._selection)
+            return backend.detect_batch(frames, self._selection)
         finally:
             self._idle.put(backend)
 
@@ -82,19 +98,20 @@ class Detector(Closing):
             settings.confidence_threshold,
             settings.nms_threshold,
             settings.max_detections,
-            tuple(not wanted or index in wanted for index in range(len(self.labels))),
+            tuple(not wanted or index in wanted for index in range(len(self.model.labels))),
         )
 
     def _class_ids(self, name: str) -> list[int]:
+        labels = self.model.labels
         for fold in (str, lambda label: label.casefold().replace("_", " ")):
-            ids = [index for index, label in enumerate(self.labels) if fold(label) == fold(name)]
+            ids = [index for index, label in enumerate(labels) if fold(label) == fold(name)]
             if ids:
                 return ids
-        if name.isdecimal() and int(name) < len(self.labels):
+        if name.isdecimal() and int(name) < len(labels):
             return [int(name)]
         raise UsageError(
             f"`classes` holds '{name}', which the model does not know. Use one of its labels, or "
-            f"a number below {len(self.labels)}.{suggestion(name, self.labels)}"
+            f"a number below {len(labels)}.{suggestion(name, labels)}"
         )
 
     def close(self) -> None:

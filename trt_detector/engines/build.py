@@ -2,31 +2,68 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import logging
 import time
-from typing import Any
+from typing import Any, Sequence
+
+import onnx
 
 from trt_detector.core.cache import CacheEntry
 from trt_detector.core.errors import ModelError, one_line
+from trt_detector.engines.batches import SINGLE
+from trt_detector.engines.calibration import calibrating, known_scales, quantised
 from trt_detector.engines.dla import PLAIN_FORMATS, configure_dla, input_formats, use_native_formats
-from trt_detector.engines.precision import check_precision, constrain_precision, typed_model
+from trt_detector.engines.plugins import load_plugins
+from trt_detector.engines.precision import check_precision, constrain_precision, with_types
+from trt_detector.engines.progress import Progress, run_with_progress
 from trt_detector.engines.recipe import Recipe
+from trt_detector.models.batching import make_batchable
+from trt_detector.models.opset import adapt_opset
 from trt_detector.models.shapes import has_varying_tensors
 
 log = logging.getLogger(__name__)
 
 
+class NotBatchableError(ModelError):
+    """The model's graph is bound to one picture."""
+
+
 def build_engine(recipe: Recipe) -> bytes:
     check_precision(recipe)
-    api, name = recipe.api, recipe.model.name
-    target = f"{recipe.options.precision} {'DLA' if recipe.for_dla else 'GPU'} engine"
-    log.info("Building the %s for %s with %s. This can take minutes, once.", target, name, api.name)
+    load_plugins(recipe.api, recipe.options.plugins)
+    device = "DLA" if recipe.for_dla else "GPU"
+    subject = f"{recipe.options.precision} {device} engine for {recipe.model.name}"
     start = time.monotonic()
-    onnx_bytes = typed_model(recipe).SerializeToString()
-    for input_format in input_formats(recipe):
-        plan = build_once(recipe, onnx_bytes, input_format)
-        if plan:
-            log.info("Built it in %.0f s.", time.monotonic() - start)
+    log.info("Building the %s with %s. This can take minutes, once.", subject, recipe.api.name)
+    plan = run_with_progress(subject, lambda progress: _build(recipe, subject, progress))
+    log.info("Built it in %.1f s.", time.monotonic() - start)
+    return plan
+
+
+def network_to_parse(recipe: Recipe) -> onnx.ModelProto:
+    proto = recipe.model.proto
+    if recipe.needs_scales and not recipe.has_calibrator:
+        proto = quantised(recipe, proto)
+    if recipe.profiles != SINGLE:
+        try:
+            proto = make_batchable(dataclasses.replace(recipe.model, proto=proto))
+        except ModelError as error:
+            raise NotBatchableError(str(error)) from None
+    return adapt_opset(with_types(recipe, proto), recipe.api.newest_opset)
+
+
+def _build(recipe: Recipe, subject: str, progress: Progress) -> bytes:
+    api, onnx_bytes = recipe.api, network_to_parse(recipe).SerializeToString()
+    formats = input_formats(recipe)
+    if len(formats) > 1 and recipe.has_calibrator and not known_scales(recipe):
+        # A calibrator needs a plain float input, so a first build only finds the scales.
+        build_once(recipe, onnx_bytes, PLAIN_FORMATS, progress)
+        formats = formats if known_scales(recipe) else [PLAIN_FORMATS]
+    for input_format in formats:
+        plan = build_once(recipe, onnx_bytes, input_format, progress)
+        if plan or progress.cancelled:
             return plan
         reason = api.take_errors()
         if input_format != PLAIN_FORMATS:
@@ -36,31 +73,24 @@ def build_engine(recipe: Recipe) -> bytes:
         fix = "See `trt-detector inspect`, and set `allow_gpu_fallback` to true or `device` to gpu"
     elif api.is_rtx and has_varying_tensors(recipe.model.proto):
         fix = "TensorRT-RTX lacks ONNX's NMS: export without it, or install TensorRT"
-    raise ModelError(f"{api.name} cannot build the {target} for {name}: {reason} {fix}.")
+    raise ModelError(f"{api.name} cannot build the {subject}: {reason} {fix}.")
 
 
-def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str) -> bytes:
+def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str, progress: Progress) -> bytes:
     """Return the engine, or nothing if TensorRT gives up."""
     api = recipe.api
-    api.take_errors()
     builder = api.create("Builder")
     network = api.create_network(builder)
     parser = api.create_parser(network, recipe.for_dla)  # It owns the weights until the build ends.
     if not parser.parse(onnx_bytes):
-        reasons = " ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
-        raise ModelError(
-            f"{api.name} cannot read {recipe.model.name}: {one_line(reasons)} Export it with an "
-            "older opset, or set `device` to cpu."
-        )
+        raise _parse_error(recipe, parser, onnx_bytes)
 
     config = api.create_config(builder, recipe.options.precision, recipe.gpu is not None)
+    api.tune(config, recipe.options, progress)
     constrain_precision(recipe, network, config)
-    if has_varying_tensors(recipe.model.proto):  # TensorRT 8.5 then insists on a profile.
-        image, profile = recipe.model.input, builder.create_optimization_profile()
-        profile.set_shape(image.name, image.shape, image.shape, image.shape)
-        config.add_optimization_profile(profile)
+    _add_profiles(recipe, builder, config)
     if recipe.for_dla:
-        configure_dla(recipe, config)
+        configure_dla(recipe, network, config)
     if input_format != PLAIN_FORMATS:
         use_native_formats(recipe, network, input_format)
         if recipe.for_dla:  # Fail, rather than convert the formats on the GPU unnoticed.
@@ -68,12 +98,40 @@ def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str) -> bytes:
 
     timings = CacheEntry("timings", recipe.machine)
     timing_cache = None if api.is_rtx else _attach_timings(config, timings.read() or b"")
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        return b""
-    if timing_cache is not None:
-        timings.write(bytes(timing_cache.serialize()))
-    return bytes(plan)
+    api.take_errors()
+    with calibrating(recipe, config) if recipe.has_calibrator else contextlib.nullcontext():
+        plan = builder.build_serialized_network(network, config)
+    if timing_cache is not None:  # What a failed or cancelled build has timed is still true.
+        _store_timings(config, timing_cache, timings)
+    return b"" if plan is None else bytes(plan)
+
+
+def _parse_error(recipe: Recipe, parser: Any, onnx_bytes: bytes) -> ModelError:
+    errors = [parser.get_error(index) for index in range(parser.num_errors)]
+    nodes = onnx.load_model_from_string(onnx_bytes).graph.node
+    at_fault = [nodes[error.node()] for error in errors if 0 <= error.node() < len(nodes)]
+    where = "".join(f" at {node.op_type} '{node.name or node.output[0]}'" for node in at_fault[:1])
+    return ModelError(
+        f"{recipe.api.name} cannot read {recipe.model.name}{where}: "
+        f"{one_line(' '.join(error.desc() for error in errors))} Export it without that operator, "
+        "name its library in `plugins`, or set `device` to cpu."
+    )
+
+
+def _add_profiles(recipe: Recipe, builder: Any, config: Any) -> None:
+    image = recipe.model.input
+
+    def profile_for(sizes: Sequence[int]) -> Any:
+        profile = builder.create_optimization_profile()
+        profile.set_shape(image.name, *((size, *image.shape[1:]) for size in sizes))
+        return profile
+
+    # TensorRT 8.5 wants a profile for a size that depends on the data too.
+    if recipe.profiles != SINGLE or has_varying_tensors(recipe.model.proto):
+        for sizes in recipe.profiles:
+            config.add_optimization_profile(profile_for(sizes))
+        if recipe.has_calibrator:
+            config.set_calibration_profile(profile_for(SINGLE[0]))
 
 
 def _attach_timings(config: Any, stored: bytes) -> Any:
@@ -84,3 +142,11 @@ def _attach_timings(config: Any, stored: bytes) -> Any:
         if cache is not None and config.set_timing_cache(cache, True):
             return cache
     return None
+
+
+def _store_timings(config: Any, cache: Any, entry: CacheEntry) -> None:
+    if meanwhile := entry.read():  # Another process may have built something too.
+        other = config.create_timing_cache(meanwhile)
+        if other is not None:
+            cache.combine(other, True)
+    entry.write(bytes(cache.serialize()))

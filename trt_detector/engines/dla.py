@@ -6,8 +6,10 @@ import glob
 from typing import Any, Sequence
 
 from trt_detector.core.errors import DeviceUnavailableError
+from trt_detector.engines.formats import XAVIER
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.tensorrt_api import TensorRt
+from trt_detector.models.dla.prediction import predict
 
 PLAIN_FORMATS = ""
 OUTPUT_FORMAT = "CHW16"  # The last convolutions stay in FP16, in an INT8 engine too.
@@ -50,15 +52,22 @@ def input_formats(recipe: Recipe) -> list[str]:
     if not (recipe.for_dla and recipe.options.dla_native_formats and has_maps and takes_floats):
         return [PLAIN_FORMATS]
     # DLA_HWC4 is a quarter of the bytes, but not every first convolution can read it.
-    return ["DLA_HWC4", "CHW32" if recipe.calibration else "CHW16", PLAIN_FORMATS]
+    return ["DLA_HWC4", "CHW32" if recipe.has_calibrator else "CHW16", PLAIN_FORMATS]
 
 
-def configure_dla(recipe: Recipe, config: Any) -> None:
+def configure_dla(recipe: Recipe, network: Any, config: Any) -> None:
     trt, options = recipe.api.trt, recipe.options
     config.default_device_type = trt.DeviceType.DLA
     config.DLA_core = recipe.dla_core
     if options.allow_gpu_fallback:
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
+        # Left to itself, TensorRT would put each scrap of an attention block on the DLA.
+        is_xavier = recipe.gpu is not None and recipe.gpu.info.compute_capability == XAVIER
+        prediction = predict(recipe.model)["xavier" if is_xavier else "orin"]
+        for_gpu = {layer.name for layer in prediction.gpu_layers}
+        for layer in map(network.get_layer, range(network.num_layers)):
+            if layer.name in for_gpu and not recipe.is_quantised:
+                config.set_device_type(layer, trt.DeviceType.GPU)
     pools = {
         trt.MemoryPoolType.DLA_MANAGED_SRAM: options.dla_sram_kib,
         trt.MemoryPoolType.DLA_LOCAL_DRAM: options.dla_local_dram_kib,
@@ -77,6 +86,7 @@ def use_native_formats(recipe: Recipe, network: Any, input_format: str) -> None:
         if not recipe.api.is_strongly_typed:
             tensor.dtype = trt.DataType.HALF
         tensor.allowed_formats = 1 << int(getattr(trt.TensorFormat, name))
-    if recipe.calibration:
+    if recipe.has_calibrator:
         image.dtype = trt.DataType.INT8
-        image.set_dynamic_range(-recipe.input_limit, recipe.input_limit)
+        limit = recipe.model.preprocessing.largest_magnitude
+        image.set_dynamic_range(-limit, limit)

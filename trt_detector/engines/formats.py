@@ -10,7 +10,7 @@ from trt_detector.gpu.binding import GpuInfo
 
 _LANES = {"CHW2": 2, "CHW4": 4, "CHW16": 16, "CHW32": 32}
 _CHANNEL_MULTIPLES = {"HWC": 1, "HWC8": 8, "HWC16": 16}
-_XAVIER = (7, 2)
+XAVIER = (7, 2)
 
 
 def in_format(spec: TensorSpec, name: str, gpu: GpuInfo) -> TensorSpec:
@@ -26,7 +26,7 @@ def in_format(spec: TensorSpec, name: str, gpu: GpuInfo) -> TensorSpec:
         if name == "DLA_LINEAR":
             return dataclasses.replace(spec, row_pitch=_round_up(width, 64 // spec.dtype.itemsize))
         if name == "DLA_HWC4" and channels in (3, 4):
-            row_bytes = 32 if gpu.compute_capability == _XAVIER else 64
+            row_bytes = 32 if gpu.compute_capability == XAVIER else 64
             pitch = _round_up(width, row_bytes // 4 // spec.dtype.itemsize)
             return dataclasses.replace(spec, lanes=4, row_pitch=pitch)
     raise ModelError(f"The engine stores {spec} as {name}. Set `dla_native_formats` to false.")

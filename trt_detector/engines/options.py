@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from trt_detector.core.options import Choice, Flag, Integer, Settings, Text, option
+from trt_detector.core.options import Choice, Flag, Integer, Settings, Text, Words, option
+from trt_detector.engines.batches import Profile, Profiles
+
+_FRAMES = Text("a folder of pictures, a video or a rosbag, or empty")
 
 
 class PoolSize(Integer):
@@ -20,14 +23,52 @@ class PoolSize(Integer):
         return size
 
 
+class LayerPrecisions(Words):
+    def __init__(self) -> None:
+        super().__init__("PATTERN:fp32 or PATTERN:fp16, such as /model.0/*:fp32, or empty")
+
+    def parse(self, value: Any) -> tuple[str, ...]:
+        pairs = [word.rpartition(":") for word in super().parse(value)]
+        if not all(pattern for pattern, _, _ in pairs):
+            raise ValueError
+        return tuple(f"{pattern}:{Choice('fp32', 'fp16').parse(end)}" for pattern, _, end in pairs)
+
+
 @dataclass(frozen=True)
 class EngineOptions(Settings):
     precision: str = option(
         "fp16", Choice("fp32", "fp16", "int8"), "The engine's arithmetic. The CPU uses fp32."
     )
-    calibration_cache: str = option(
-        "", Text("a file's path, or empty"), "TensorRT's calibration cache, for int8."
+    batch: tuple[Profile, ...] = option((), Profiles(), "The batch sizes of a GPU engine.")
+    plugins: tuple[str, ...] = option(
+        (), Words("paths of shared libraries, or empty"), "TensorRT plugins that the model needs."
     )
+
+    calibration: str = option("", _FRAMES, "Frames from the robot, on which int8 is calibrated.")
+    calibration_frames: int = option(300, Integer(1, 100_000), "The most frames to calibrate on.")
+    calibration_cache: str = option(
+        "",
+        Text("a file's path, or empty"),
+        "The int8 scales: written if `calibration` is set, and otherwise read.",
+    )
+    bag_topic: str = option("", Text("a topic, or empty"), "The images to take from a rosbag.")
+    verify: bool = option(True, Flag(), "Compare each new engine with the float model on the CPU.")
+    verify_frames: str = option("", _FRAMES, "Frames for that comparison; else `calibration`.")
+
+    workspace_mib: int = option(
+        0, Integer(0, 1 << 20), "The most scratch memory for a layer; 0 is TensorRT's default."
+    )
+    optimization_level: int = option(
+        3, Integer(0, 5), "Lower builds sooner, and higher may run faster. From TensorRT 8.6."
+    )
+    library_tactics: bool = option(False, Flag(), "Let TensorRT 8 and 10 try cuDNN and cuBLAS.")
+    layer_precisions: tuple[str, ...] = option(
+        (), LayerPrecisions(), "Layers to hold at a precision, in TensorRT 8 and 10."
+    )
+    precision_constraints: str = option(
+        "prefer", Choice("prefer", "obey", "none"), "How strictly layers keep a set precision."
+    )
+
     allow_gpu_fallback: bool = option(
         True, Flag(), "Let the GPU run the layers that the DLA cannot."
     )

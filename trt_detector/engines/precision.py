@@ -2,105 +2,108 @@
 
 from __future__ import annotations
 
+import fnmatch
 from typing import Any
 
+import numpy as np
 import onnx
 
 from trt_detector.core.errors import UsageError
 from trt_detector.engines.recipe import Recipe
-from trt_detector.models.graph import GraphView
-from trt_detector.models.precision import to_float16, to_float32, with_float16_ends
+from trt_detector.models.precision import (
+    set_input_type,
+    to_float16,
+    to_float32,
+    with_float16_ends,
+)
+from trt_detector.models.shapes import has_varying_tensors
 
 
 def check_precision(recipe: Recipe) -> None:
-    precision, api = recipe.options.precision, recipe.api
-    quantised = _has(recipe, "DequantizeLinear")
-    if recipe.for_dla and precision == "fp32":
+    options, api = recipe.options, recipe.api
+    if recipe.for_dla and options.precision == "fp32":
         raise UsageError(
             "The DLA has no fp32. Set `precision` to fp16 or int8, or `device` to gpu."
         )
-    if quantised and not api.is_strongly_typed:
+    if recipe.is_quantised and not api.is_strongly_typed:
         if recipe.for_dla:
             raise UsageError(
                 f"With {api.name} the DLA takes no Q/DQ model. Use the float model, with "
-                "`calibration_cache` for int8."
+                "`calibration` for int8."
             )
-        if precision != "int8":
+        if options.precision != "int8":
             raise UsageError("The model is quantised (Q/DQ). Set `precision` to int8.")
-    if precision == "int8" and not quantised:
-        if api.is_strongly_typed:
-            raise UsageError(
-                f"{api.name} runs int8 only from a Q/DQ model. Quantise the model, or set "
-                "`precision` to fp16."
-            )
-        if not recipe.calibration:
-            raise UsageError("int8 needs scales. Set `calibration_cache`, or `precision` to fp16.")
+    if recipe.needs_scales and not (options.calibration or recipe.given_scales):
+        raise UsageError(
+            "int8 needs scales. Set `calibration` to frames from the robot, or `calibration_cache`."
+        )
+    if options.layer_precisions and api.is_strongly_typed:
+        raise UsageError(
+            f"{api.name} takes each layer's precision from the model. Leave `layer_precisions` "
+            "empty, or set `precision` to fp32."
+        )
 
 
-def typed_model(recipe: Recipe) -> onnx.ModelProto:
-    """Return the ONNX model to parse."""
-    proto = recipe.model.proto
-    if not recipe.api.is_strongly_typed or recipe.options.precision == "fp32":
-        return to_float32(proto)
-    proto = to_float16(proto)
-    # A cast at either end would be a layer on the GPU.
-    return with_float16_ends(proto) if recipe.for_dla else proto
+def with_types(recipe: Recipe, proto: onnx.ModelProto) -> onnx.ModelProto:
+    if recipe.api.is_strongly_typed and recipe.options.precision != "fp32":
+        proto = to_float16(proto)
+        # A cast at either end would be a layer on the GPU.
+        return with_float16_ends(proto) if recipe.for_dla else proto
+    proto = to_float32(proto)
+    if recipe.needs_scales:  # A calibrator's data is float32, whatever the input's type.
+        set_input_type(proto, np.dtype(np.float32))
+    return proto
 
 
 def constrain_precision(recipe: Recipe, network: Any, config: Any) -> None:
     """Without strong typing, keep the builder from lowering what must stay precise."""
-    trt = recipe.api.trt
-    if recipe.api.is_strongly_typed or recipe.options.precision == "fp32":
+    trt, options = recipe.api.trt, recipe.options
+    if recipe.api.is_strongly_typed or options.precision == "fp32":
         return
-    if recipe.calibration:
-        config.int8_calibrator = _stored_scales(trt, recipe.calibration)
     convolutions, tail = _last_layers(trt, network)
-    pinned = [(layer, trt.DataType.HALF) for layer in convolutions if recipe.calibration]
-    if _has(recipe, "NonMaxSuppression"):  # It shifts boxes by their class, past half's precision.
-        sums = [layer for layer in tail if layer.type == trt.LayerType.ELEMENTWISE]
-        floats = [layer for layer in sums if layer.get_output(0).dtype == trt.DataType.FLOAT]
-        pinned += [(layer, trt.DataType.FLOAT) for layer in floats]
-    for layer, dtype in pinned:
-        layer.precision = dtype
-        if not layer.get_output(0).is_network_output:
-            layer.set_output_type(0, dtype)
-    if pinned:
-        config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    pinned = [(layer, "fp16") for layer in convolutions if recipe.needs_scales]
+    if recipe.needs_scales or has_varying_tensors(recipe.model.proto):
+        # Boxes and scores cannot share an int8 scale, and an NMS shifts boxes past half's range.
+        kinds = (trt.LayerType.ELEMENTWISE, trt.LayerType.ACTIVATION, trt.LayerType.CONCATENATION)
+        pinned += [(layer, "fp32") for layer in tail if layer.type in kinds]
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    for pattern, _, precision in (rule.rpartition(":") for rule in options.layer_precisions):
+        matches = [layer for layer in layers if fnmatch.fnmatchcase(layer.name, pattern)]
+        if not matches:
+            raise UsageError(
+                f"No layer matches '{pattern}' in `layer_precisions`. Layers have the names of "
+                f"the ONNX nodes, such as {layers[0].name}."
+            )
+        pinned += [(layer, precision) for layer in matches]
+
+    pinned = [(layer, precision) for layer, precision in pinned if _gives_floats(trt, layer)]
+    if pinned and options.precision_constraints != "none":
+        flag = f"{options.precision_constraints.upper()}_PRECISION_CONSTRAINTS"
+        config.set_flag(getattr(trt.BuilderFlag, flag))
+        for layer, precision in pinned:
+            layer.precision = trt.DataType.HALF if precision == "fp16" else trt.DataType.FLOAT
+            if not layer.get_output(0).is_network_output:
+                layer.set_output_type(0, layer.precision)
 
 
-def _has(recipe: Recipe, op_type: str) -> bool:
-    return op_type in GraphView(recipe.model.proto.graph).op_types
+def _gives_floats(trt: Any, layer: Any) -> bool:
+    return layer.get_output(0).dtype in (trt.DataType.FLOAT, trt.DataType.HALF)
 
 
 def _last_layers(trt: Any, network: Any) -> tuple[list[Any], list[Any]]:
-    """Return the convolutions that feed no other, and the other layers that feed none."""
+    """Return the head's last convolutions, and the other layers that feed no convolution."""
     feeds_a_convolution: set[str] = set()
     convolutions: list[Any] = []
     others: list[Any] = []
     for layer in map(network.get_layer, reversed(range(network.num_layers))):
-        is_convolution = layer.type == trt.LayerType.CONVOLUTION
         outputs = {layer.get_output(index).name for index in range(layer.num_outputs)}
+        inputs = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor]
+        is_convolution = layer.type == trt.LayerType.CONVOLUTION
         is_last = not outputs & feeds_a_convolution
         if is_last:
             (convolutions if is_convolution else others).append(layer)
-        if is_convolution or not is_last:
-            inputs = map(layer.get_input, range(layer.num_inputs))
-            feeds_a_convolution.update(tensor.name for tensor in inputs if tensor is not None)
+        # YOLOv8's DFL is a convolution too, of 16 bins into one number, but belongs to the decoder.
+        is_dfl = is_convolution and (inputs[0].shape[1], layer.get_output(0).shape[1]) == (16, 1)
+        if (is_convolution and not is_dfl) or not is_last:
+            feeds_a_convolution.update(tensor.name for tensor in inputs)
     return convolutions, others
-
-
-def _stored_scales(trt: Any, cache: bytes) -> Any:
-    class StoredScales(trt.IInt8EntropyCalibrator2):
-        def get_batch_size(self) -> int:
-            return 1
-
-        def get_batch(self, names: list[str]) -> None:
-            return None
-
-        def read_calibration_cache(self) -> bytes:
-            return cache
-
-        def write_calibration_cache(self, cache: Any) -> None:
-            pass
-
-    return StoredScales()

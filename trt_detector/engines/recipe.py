@@ -2,71 +2,115 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Callable, Iterable
+
+import numpy as np
 
 from trt_detector.core.cache import sha256
-from trt_detector.core.errors import UsageError
 from trt_detector.core.files import read_bytes
+from trt_detector.engines.batches import SINGLE, Profile
 from trt_detector.engines.options import EngineOptions
+from trt_detector.engines.plugins import plugin_digests
 from trt_detector.engines.tensorrt_api import TensorRt
-from trt_detector.gpu.binding import GpuInfo
+from trt_detector.gpu.binding import Gpu
+from trt_detector.imaging.samples import fingerprint
 from trt_detector.models.model import Model
+from trt_detector.models.quantization import QUANTIZATION_VERSION
 
 # Raise it when a change to the builder should replace the engines that users have cached.
 _BUILDER_VERSION = 1
-_DLA_ONLY = ("allow_gpu_fallback", "dla_")
+_KEYED = (
+    "precision",
+    "verify",
+    "workspace_mib",
+    "optimization_level",
+    "library_tactics",
+    "layer_precisions",
+    "precision_constraints",
+)
+_KEYED_FOR_DLA = (
+    "allow_gpu_fallback",
+    "dla_native_formats",
+    "dla_sram_kib",
+    "dla_local_dram_kib",
+    "dla_global_dram_kib",
+)
 
 
 @dataclass(frozen=True)
 class Recipe:
     api: TensorRt
-    gpu: GpuInfo | None  # Only TensorRT-RTX builds without one.
+    gpu: Gpu | None  # Only TensorRT-RTX builds without one.
     model: Model
     options: EngineOptions
     dla_core: int | None = None
+    profiles: tuple[Profile, ...] = SINGLE
+    # Gives the frames of `options.calibration` as the network's input.
+    calibration_inputs: Callable[[], Iterable[np.ndarray]] = tuple
 
     @property
     def for_dla(self) -> bool:
         return self.dla_core is not None
 
+    def for_one_picture(self) -> Recipe:
+        return dataclasses.replace(self, profiles=SINGLE)
+
     @property
-    def input_limit(self) -> float:
-        """The largest magnitude in the network's input, which int8's 127 stands for."""
-        how = self.model.preprocessing
-        channels = zip(how.pixel_mean, how.pixel_std)
-        return max(abs(pixel - mean) / std for mean, std in channels for pixel in (0, 255))
+    def is_quantised(self) -> bool:
+        """Whether the model brings its own Q/DQ nodes."""
+        return any(node.op_type == "DequantizeLinear" for node in self.model.proto.graph.node)
+
+    @property
+    def needs_scales(self) -> bool:
+        return self.options.precision == "int8" and not self.is_quantised
+
+    @property
+    def has_calibrator(self) -> bool:
+        return self.needs_scales and not self.api.is_strongly_typed
 
     @cached_property
-    def calibration(self) -> bytes:
-        path = self.options.calibration_cache
-        if not path or self.options.precision != "int8":
+    def given_scales(self) -> bytes:
+        """The user's calibration cache, if it stands in for frames."""
+        options = self.options
+        if not (self.needs_scales and options.calibration_cache) or options.calibration:
             return b""
-        content = read_bytes(path, "calibration cache", 64 << 20)
-        if not content.startswith(b"TRT-"):
-            raise UsageError(f"{path} is not a TensorRT calibration cache. Check the path.")
-        return content
+        return read_bytes(options.calibration_cache, "calibration cache", 64 << 20)
 
     @property
     def machine(self) -> dict[str, Any]:
-        gpu = self.gpu and [self.gpu.name, *self.gpu.compute_capability]
+        gpu = self.gpu and [self.gpu.info.name, *self.gpu.info.compute_capability]
         return {"tensorrt": self.api.name, "gpu": gpu}
+
+    @cached_property
+    def model_digest(self) -> str:
+        return sha256(self.model.proto.SerializeToString(deterministic=True))
+
+    @cached_property
+    def scales_identity(self) -> dict[str, Any]:
+        options = self.options
+        frames = [options.calibration_frames, options.bag_topic]
+        return {
+            "version": QUANTIZATION_VERSION,
+            "model": self.model_digest,
+            "preprocessing": dataclasses.asdict(self.model.preprocessing),
+            "frames": [fingerprint(options.calibration), *frames] if options.calibration else None,
+            "given": sha256(self.given_scales) if self.given_scales else None,
+        }
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The core is left out: an engine that was built on one core runs on the other."""
-        options = self.options.values_for(EngineOptions)
-        options["calibration_cache"] = self.calibration and sha256(self.calibration)
+        names = _KEYED + (_KEYED_FOR_DLA if self.for_dla else ())
         return {
             **self.machine,
             "builder": _BUILDER_VERSION,
-            "model": sha256(self.model.proto.SerializeToString(deterministic=True)),
+            "model": self.model_digest,
             "device": "dla" if self.for_dla else "gpu",
-            "input_limit": self.input_limit if self.calibration else None,
-            **{
-                name: value or None
-                for name, value in options.items()
-                if self.for_dla or not name.startswith(_DLA_ONLY)
-            },
+            "batch": self.profiles,
+            "plugins": plugin_digests(self.options.plugins),
+            "scales": self.scales_identity if self.needs_scales else None,
+            **{name: getattr(self.options, name) for name in names},
         }

@@ -12,6 +12,8 @@ from typing import Any, Callable
 import numpy as np
 
 from trt_detector.core.errors import DeviceUnavailableError, GpuError, UsageError, one_line
+from trt_detector.engines.options import EngineOptions
+from trt_detector.engines.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class TensorRt:
             )
         # Whether the ONNX types set the precision, in place of builder flags.
         self.is_strongly_typed = self.is_rtx or self.version >= (11, 0)
+        self.newest_opset = 17 if not self.is_rtx and self.version < (10,) else 99
         self._errors: collections.deque[str] = collections.deque(maxlen=3)
         self.logger = _make_logger(module, self._errors.append)
         if not self.is_rtx:
@@ -94,28 +97,33 @@ class TensorRt:
                 config.num_compute_capabilities = 1
                 config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
         elif not self.is_strongly_typed:
-            # These libraries cost build time and hundreds of megabytes, and no YOLO needs them.
-            sources = config.get_tactic_sources()
-            for library in ("CUBLAS", "CUBLAS_LT", "CUDNN"):
-                sources &= ~(1 << int(getattr(trt.TacticSource, library)))
-            config.set_tactic_sources(sources)
             if precision != "fp32":
                 config.set_flag(trt.BuilderFlag.FP16)
             if precision == "int8":
                 config.set_flag(trt.BuilderFlag.INT8)
         return config
 
-    def create_context(self, engine: Any, kernels: bytes) -> tuple[Any, Callable[[], bytes]]:
-        """TensorRT-RTX compiles kernels here. The call returns them, to pass in the next time."""
-        if not self.is_rtx:
-            return engine.create_execution_context(), bytes
-        config = engine.create_runtime_config()
-        cache = config.create_runtime_cache()
-        if kernels:
-            cache.deserialize(kernels)
-        config.set_runtime_cache(cache)
-        kept_alive = (config, cache)
-        return engine.create_execution_context(config), lambda: bytes(kept_alive[1].serialize())
+    def tune(self, config: Any, options: EngineOptions, progress: Progress) -> None:
+        trt = self.trt
+        if options.workspace_mib:
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mib << 20)
+        if hasattr(config, "builder_optimization_level"):
+            config.builder_optimization_level = options.optimization_level
+        elif options.optimization_level != EngineOptions.optimization_level:
+            log.warning("%s has no `optimization_level`, so it is ignored.", self.name)
+        if hasattr(trt, "IProgressMonitor"):
+            config.progress_monitor = _make_monitor(trt, progress)
+        if not self.is_strongly_typed:
+            # These libraries cost build time and hundreds of megabytes, and no YOLO needs them.
+            names = ("CUBLAS", "CUBLAS_LT", "CUDNN")
+            libraries = sum(1 << int(getattr(trt.TacticSource, name)) for name in names)
+            others = config.get_tactic_sources() & ~libraries
+            config.set_tactic_sources(others | libraries if options.library_tactics else others)
+
+    def register_library(self, path: str) -> None:
+        """Take the plugins of a library that lists them, as is the way from TensorRT 8.6."""
+        if self.version >= (8, 6):
+            self.trt.get_plugin_registry().load_library(path)
 
     def output_allocator(
         self, reserve: Callable[[int], int], resized: Callable[[tuple[int, ...]], None]
@@ -140,6 +148,48 @@ class TensorRt:
         if dtype.name not in _DTYPES:
             raise UsageError(f"The engine has a {dtype.name} tensor. Export the model as float32.")
         return np.dtype(_DTYPES[dtype.name])
+
+
+class Contexts:
+    """Makes an engine's execution contexts. TensorRT-RTX compiles kernels for them, at length."""
+
+    def __init__(self, api: TensorRt, engine: Any, compiled_kernels: bytes) -> None:
+        self._api, self._engine = api, engine
+        self._config = self._cache = None
+        if api.is_rtx:
+            self._config = engine.create_runtime_config()
+            self._cache = self._config.create_runtime_cache()
+            if compiled_kernels:
+                self._cache.deserialize(compiled_kernels)
+            self._config.set_runtime_cache(self._cache)
+            # By default it starts on slow stand-in kernels, which a CUDA graph would keep for good.
+            strategy = api.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            self._config.dynamic_shapes_kernel_specialization_strategy = strategy
+
+    def create(self, profile: int, stream_address: int) -> Any:
+        context = self._engine.create_execution_context(*filter(None, [self._config]))
+        if context is None or not (
+            profile == 0 or context.set_optimization_profile_async(profile, stream_address)
+        ):
+            raise GpuError(f"TensorRT cannot start the engine: {self._api.take_errors()}")
+        return context
+
+    def compiled_kernels(self) -> bytes:
+        return b"" if self._cache is None else bytes(self._cache.serialize())
+
+
+def _make_monitor(trt: Any, progress: Progress) -> Any:
+    class Monitor(trt.IProgressMonitor):
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            progress.started(phase, steps)
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            return progress.stepped(phase, step)
+
+        def phase_finish(self, phase: str) -> None:
+            progress.finished(phase)
+
+    return Monitor()
 
 
 def _make_logger(trt: Any, remember: Callable[[str], None]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from typing import Any, Callable, Sequence
 
@@ -23,6 +24,9 @@ class Buffer:
         self.resource = resource
         self.address: int = resource.handle
         self.size = size
+
+    def part(self, offset: int, size: int) -> Buffer:
+        return Buffer(Resource(self.address + offset, lambda: None), size)
 
 
 def blocks_for(threads: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
@@ -52,8 +56,12 @@ class Stream(Closing):
         return Buffer(self._own(self.gpu.allocate(max(int(size), 1))), int(size))
 
     def free(self, buffer: Buffer) -> None:
-        self._owned.remove(buffer.resource)
-        buffer.resource.release()
+        self.release(buffer.resource)
+
+    def release(self, resource: Resource) -> None:
+        if resource in self._owned:
+            self._owned.remove(resource)
+            resource.release()
 
     def pinned(self, shape: int | Sequence[int], dtype: Any) -> np.ndarray:
         """Return a zeroed page-locked array. It dies with the stream, so hand out copies."""
@@ -86,8 +94,8 @@ class Stream(Closing):
     def load(self, source: str) -> Module:
         return Module(self, self._own(self.gpu.load_module(self.gpu.compile(source))).handle)
 
-    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        return self._own(self.gpu.capture(enqueue, self.handle)).handle
+    def capture(self, enqueue: Callable[[], None]) -> Resource:
+        return self._own(self.gpu.capture(enqueue, self.handle))
 
     def close(self) -> None:
         if self.handle is None:
@@ -116,13 +124,18 @@ class Module:
 
 
 class Chain:
-    """A fixed run of steps. After its first run it is one CUDA graph, where that is possible."""
+    """A fixed run of steps. After `plain_runs` runs it is one CUDA graph, where possible."""
 
     def __init__(
-        self, stream: Stream, steps: Sequence[Callable[[], None]], capturable: bool = True
+        self,
+        stream: Stream,
+        steps: Sequence[Callable[[], None]],
+        capturable: bool = True,
+        plain_runs: int = 1,
     ) -> None:
         self._stream, self._steps = stream, list(steps)
-        self._graph: Callable[[], None] | None = None
+        self._graph: Resource | None = None
+        self._plain_runs_left = plain_runs
         self._attempts_left = _CAPTURE_ATTEMPTS if capturable and stream.gpu.has_graphs else 0
 
     @property
@@ -131,12 +144,20 @@ class Chain:
 
     def enqueue(self) -> None:
         if self._graph is not None:
-            self._graph()
+            self._graph.handle()
             return
         # TensorRT sets itself up during its first run, which a capture does not allow.
         self._enqueue_steps()
-        if self._attempts_left:
+        self._plain_runs_left -= 1
+        if self._attempts_left and self._plain_runs_left <= 0:
             self._try_capture()
+
+    def close(self) -> None:
+        """Free the graph before the stream closes."""
+        graph, self._graph = self._graph, None
+        if graph is not None:
+            with contextlib.suppress(GpuError):
+                self._stream.release(graph)
 
     def _enqueue_steps(self) -> None:
         for step in self._steps:

@@ -29,7 +29,7 @@ class _Slot:
     uploaded: Any  # the event that follows the copy
     memory: Buffer | None = None
     frame: Frame | None = None
-    seen_by: set[FrameReader] = field(default_factory=set)
+    seen_by: set[Stream] = field(default_factory=set)
     readers: int = 0
 
 
@@ -64,14 +64,14 @@ class Uploads:
         """Yield device memory that holds the frame by the time the reader's stream gets to it."""
         stream = reader.stream
         with self._lock:
-            # A reader that passes one Frame twice may have changed its bytes in between.
-            shared = [s for s in self._slots if s.frame is frame and reader not in s.seen_by]
+            # A stream that is given one Frame twice may have changed its bytes in between.
+            shared = [s for s in self._slots if s.frame is frame and stream not in s.seen_by]
             if shared:
                 slot = shared[-1]
                 stream.gpu.wait_for_event(slot.uploaded, stream.handle)
             else:
                 slot = self._upload(frame, stream)
-            slot.seen_by.add(reader)
+            slot.seen_by.add(stream)
             slot.readers += 1
         try:
             assert slot.memory is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, Mapping, Sequence
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from vision_msgs.msg import Detection2DArray, LabelInfo
@@ -13,6 +13,7 @@ from trt_detector.detection.settings import DetectorSettings
 from trt_detector.nodes.cameras import Arrival
 from trt_detector.nodes.messages import detections_message, label_info_message
 from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
+from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import DetectorNodeSettings
 
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -25,12 +26,17 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
     def load(self, resources: contextlib.ExitStack) -> Loaded:
         settings = self.settings
         self.detector = detector = resources.enter_context(
-            Detector(uploads=self.uploads, **settings.values_for(DetectorSettings))
+            Detector(
+                uploads=self.uploads,
+                cameras=len(settings.image_topics),
+                **settings.values_for(DetectorSettings),
+            )
         )
         self._detections = {
             camera: self.output(Detection2DArray, settings.output_topic(camera, "detections"), 10)
             for camera in settings.image_topics
         }
+        self._limits = {camera: RateLimit() for camera in settings.image_topics}
         self._label_info = self.output(LabelInfo, "label_info", _LATCHED)
         details = {
             "model": detector.model.name,
@@ -38,7 +44,13 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
             "runs_with": detector.description,
             **({"placement": detector.placement} if detector.placement else {}),
         }
-        return Loaded(detector.device, details, detector.warnings, len(detector.backends))
+        return Loaded(
+            detector.device,
+            details,
+            detector.warnings,
+            len(detector.backends),
+            detector.backends[0].largest_batch,
+        )
 
     def apply(self, settings: DetectorNodeSettings) -> None:
         live = [entry.name for entry in DetectorSettings.options() if entry.live]
@@ -48,7 +60,13 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
             label_info_message(self.detector.labels, settings.confidence_threshold, stamp)
         )
 
-    def process(self, camera: str, arrival: Arrival) -> Outgoing:
-        found = self.detector.detect(arrival.frame())
-        message = detections_message(found, self.detector.labels, arrival.header)
-        return [(self._detections[camera], message)]
+    def wants(self, camera: str, arrival: Arrival) -> bool:
+        return self._limits[camera].allows(arrival.time, self.settings.max_rate)
+
+    def process_all(self, arrivals: Mapping[str, Arrival]) -> Sequence[Outgoing]:
+        results = self.detector.detect_batch(arrival.frame() for arrival in arrivals.values())
+        labels = self.detector.labels
+        return [
+            [(self._detections[camera], detections_message(found, labels, arrival.header))]
+            for (camera, arrival), found in zip(arrivals.items(), results)
+        ]

@@ -34,11 +34,11 @@ class CameraHealth:
         self._skipped_at = -math.inf
         self._failing = False
 
-    def received(self, dropped_another: bool) -> None:
+    def received(self, dropped: bool) -> None:
         with self._lock:
             self._arrivals.append(self._now())
             self._counts["received"] += 1
-            self._counts["dropped"] += dropped_another
+            self._counts["dropped"] += dropped
 
     def processed(self, arrival_time: float) -> None:
         with self._lock:

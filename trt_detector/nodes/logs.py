@@ -25,6 +25,22 @@ class RosLogHandler(logging.Handler):
             self._logger.info(self.format(record))
 
 
+class LatestMessage(logging.Handler):
+    """Within its `with` block, `text` is what the library said last."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.text = record.getMessage()
+
+    def __enter__(self) -> None:
+        logging.getLogger("trt_detector").addHandler(self)
+
+    def __exit__(self, *exception: object) -> None:
+        logging.getLogger("trt_detector").removeHandler(self)
+        self.text = ""
+
+
 class Throttle:
     """Lets each subject through once in a period. rclpy's own is shared by all cameras."""
 

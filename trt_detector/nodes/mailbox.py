@@ -11,12 +11,15 @@ T = TypeVar("T")
 class Workers(Generic[T]):
     """Each camera has room for one frame, so a slow model drops frames and never builds up lag.
 
-    `work(camera, frame)` runs on any of the threads. It returns a call that publishes the result;
+    `work({camera: frame})` runs on any of the threads, with up to `batch` of the frames that are
+    waiting: none is held back for another camera's. It returns a call that publishes the results;
     those run one at a time, in the order in which the frames were taken. Neither may raise.
     """
 
-    def __init__(self, count: int, work: Callable[[str, T], Callable[[], None]]) -> None:
-        self._work = work
+    def __init__(
+        self, count: int, work: Callable[[dict[str, T]], Callable[[], None]], batch: int = 1
+    ) -> None:
+        self._work, self._batch = work, batch
         self._waiting: dict[str, T] = {}  # A camera keeps its place in line, so none starves.
         self._lock = threading.Lock()
         self._frame_came = threading.Condition(self._lock)
@@ -45,8 +48,8 @@ class Workers(Generic[T]):
 
     def _run(self) -> None:
         while job := self._take():
-            turn, camera, frame = job
-            publish = self._work(camera, frame)
+            turn, frames = job
+            publish = self._work(frames)
             with self._lock:
                 while self._finished != turn:
                     self._turn_ended.wait()
@@ -56,11 +59,11 @@ class Workers(Generic[T]):
                 self._finished += 1
                 self._turn_ended.notify_all()
 
-    def _take(self) -> tuple[int, str, T] | None:
+    def _take(self) -> tuple[int, dict[str, T]] | None:
         with self._lock:
             self._frame_came.wait_for(lambda: self._waiting or self._stopping)
             if self._stopping:
                 return None
-            camera = next(iter(self._waiting))
+            cameras = list(self._waiting)[: self._batch]
             self._taken += 1
-            return self._taken - 1, camera, self._waiting.pop(camera)
+            return self._taken - 1, {camera: self._waiting.pop(camera) for camera in cameras}

@@ -17,7 +17,7 @@ from trt_detector.imaging.upload import Uploads
 from trt_detector.nodes.cameras import Arrival, Cameras, Feed
 from trt_detector.nodes.diagnostics import Diagnostics, Status
 from trt_detector.nodes.health import CameraHealth, Level
-from trt_detector.nodes.logs import Throttle
+from trt_detector.nodes.logs import LatestMessage, Throttle
 from trt_detector.nodes.mailbox import Workers
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import PerceptionSettings
@@ -34,6 +34,7 @@ class Loaded:
     details: Mapping[str, str]
     warnings: Sequence[str] = ()
     worker_count: int = 1
+    batch_size: int = 1
 
 
 class PerceptionNode(LifecycleNode, Generic[S]):
@@ -53,6 +54,7 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         self._while_configured = contextlib.ExitStack()
         self._while_active = contextlib.ExitStack()
         self._throttle = Throttle()
+        self._latest_news = LatestMessage()
         self._settings_lock = threading.Lock()
         self.settings: S = Parameters(self, settings, self._change).read()
         self._diagnostics = Diagnostics(self, self._statuses)
@@ -66,6 +68,14 @@ class PerceptionNode(LifecycleNode, Generic[S]):
 
     def process(self, camera: str, arrival: Arrival) -> Outgoing:
         raise NotImplementedError
+
+    def process_all(self, arrivals: Mapping[str, Arrival]) -> Sequence[Outgoing]:
+        """Take up to `Loaded.batch_size` cameras' frames at once."""
+        return [self.process(camera, arrival) for camera, arrival in arrivals.items()]
+
+    def wants(self, camera: str, arrival: Arrival) -> bool:
+        """Tell whether to work on a frame at all. Called on the executor's thread."""
+        return True
 
     def camera_details(self, camera: str) -> Mapping[str, str]:
         return {}
@@ -120,7 +130,8 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     def _configure(self) -> None:
         with self._settings_lock:
             self._phase = "configuring"
-        loaded = self.load(self._while_configured)
+        with self._latest_news:
+            loaded = self.load(self._while_configured)
         with self._settings_lock:
             self.apply(self.settings)  # They may have changed during a long build.
             self._loaded, self._phase = loaded, "inactive"
@@ -133,11 +144,16 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     def _activate(self) -> None:
         assert self._loaded is not None
         healths = {camera: CameraHealth() for camera in self.settings.image_topics}
-        workers = Workers(self._loaded.worker_count, functools.partial(self._work, healths))
+        workers = Workers(
+            self._loaded.worker_count,
+            functools.partial(self._work, healths),
+            self._loaded.batch_size,
+        )
         self._while_active.callback(workers.stop)
 
         def receive(camera: str, arrival: Arrival) -> None:
-            healths[camera].received(dropped_another=workers.put(camera, arrival))
+            dropped = workers.put(camera, arrival) if self.wants(camera, arrival) else True
+            healths[camera].received(dropped)
 
         watched = {}
         for camera, health in healths.items():
@@ -167,34 +183,41 @@ class PerceptionNode(LifecycleNode, Generic[S]):
             self.settings = settings
 
     def _work(
-        self, healths: Mapping[str, CameraHealth], camera: str, arrival: Arrival
+        self, healths: Mapping[str, CameraHealth], arrivals: dict[str, Arrival]
     ) -> Callable[[], None]:
-        health, outgoing = healths[camera], None
-        with self._reporting(camera, health):
-            outgoing = self.process(camera, arrival)
+        readable: dict[str, Arrival] = {}
+        for camera, arrival in arrivals.items():
+            with self._reporting(healths, [camera]):
+                arrival.frame()
+                readable[camera] = arrival
+        results: Sequence[Outgoing] = []
+        with self._reporting(healths, list(readable)):
+            results = self.process_all(readable)
 
         def publish() -> None:
-            if outgoing is not None:
-                with self._reporting(camera, health):
+            for (camera, arrival), outgoing in zip(readable.items(), results):
+                with self._reporting(healths, [camera]):
                     for publisher, message in outgoing:
                         publisher.publish(message)
-                    health.processed(arrival.time)
+                    healths[camera].processed(arrival.time)
 
         return publish
 
     @contextlib.contextmanager
-    def _reporting(self, camera: str, health: CameraHealth) -> Iterator[None]:
+    def _reporting(self, healths: Mapping[str, CameraHealth], cameras: list[str]) -> Iterator[None]:
         """One frame's trouble must not end the node."""
         try:
             yield
         except FrameError as error:
-            health.skipped(str(error))
-            if self._throttle.allows(camera, "skipped"):
-                self.get_logger().warning(f"Skipping a frame from {camera}: {error}")
+            for camera in cameras:
+                healths[camera].skipped(str(error))
+                if self._throttle.allows(camera, "skipped"):
+                    self.get_logger().warning(f"Skipping a frame from {camera}: {error}")
         except Exception as error:
-            health.failed(str(error) or type(error).__name__)
-            if self._throttle.allows(camera, "failed"):
-                self.get_logger().error(f"No result for a frame from {camera}: {_explain(error)}")
+            for camera in cameras:
+                healths[camera].failed(str(error) or type(error).__name__)
+                if self._throttle.allows(camera, "failed"):
+                    self.get_logger().error(f"No result for {camera}: {_explain(error)}")
 
     def _statuses(self) -> Iterator[Status]:
         loaded, phase = self._loaded, self._phase
@@ -202,7 +225,8 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         if self.failure is not None:
             yield Status("device", Level.ERROR, str(self.failure), values)
         elif loaded is None or phase != "active":
-            yield Status("device", Level.WARN, f"The node is {phase}", values)
+            news = self._latest_news.text  # such as how far an engine's build has come
+            yield Status("device", Level.WARN, f"The node is {phase}. {news}".strip(), values)
         else:
             level = Level.WARN if loaded.warnings else Level.OK
             message = " ".join([f"Running on {loaded.device}.", *loaded.warnings])

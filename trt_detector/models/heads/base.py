@@ -103,6 +103,10 @@ class Head(ABC):
         The outputs are float32. Those at or under the threshold may be left out; NaNs may not.
         """
 
+    def stored_options(self) -> Mapping[str, Any]:
+        """Return the options that make this head again from the outputs' shapes alone."""
+        return {"head": self.name}
+
     def cuda_constants(self) -> Mapping[str, Any]:
         """Return ints, floats or lists of them, by the names that `cuda_decode` uses."""
         return {}

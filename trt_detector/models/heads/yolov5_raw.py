@@ -129,6 +129,11 @@ class YoloV5Raw(Head):
     def size_in_anchors(logits: np.ndarray) -> np.ndarray:
         return (2 * sigmoid(logits)) ** 2
 
+    def stored_options(self) -> Mapping[str, Any]:
+        # Guessed anchors stay a guess, with its warning.
+        anchors = () if self.assumptions else self.anchors.ravel().tolist()
+        return {"head": self.name, "anchors": anchors, "scale_xy": self.scale_xy}
+
     def cuda_constants(self) -> Mapping[str, Any]:
         return {
             "VALUES_LAST": int(self._values_last),

@@ -62,7 +62,8 @@ class Yolox(YoloV5):
     @classmethod
     def is_likely(cls, layout: Layout, outputs: Sequence[TensorSpec]) -> bool:
         # YOLOv6 and a transposed YOLOv8 have this shape too, but compute their boxes.
-        return not (layout.tail_ops(outputs[0]) & _ARITHMETIC or layout.selects_boxes)
+        tail = layout.tail_ops(outputs[0])  # An engine file shows none.
+        return bool(tail) and not (tail & _ARITHMETIC or layout.selects_boxes)
 
     def boxes(self, rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
         cells, strides = self._cells[indices, :2], self._cells[indices, 2:]

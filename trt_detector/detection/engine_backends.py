@@ -1,0 +1,155 @@
+"""Backends that run a TensorRT engine: built from a model, or read from an engine file."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from typing import Iterator, Sequence
+
+import numpy as np
+
+from trt_detector.core.devices import dla_cores
+from trt_detector.core.errors import DeviceUnavailableError, ModelError, UsageError
+from trt_detector.core.frame import Frame
+from trt_detector.core.placement import place
+from trt_detector.detection.cpu import CpuBackend
+from trt_detector.detection.cuda import CudaBackend
+from trt_detector.detection.preprocess import preprocess
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.detection.verify import MOST_FRAMES, verify
+from trt_detector.engines.batches import MAX_BATCH, SINGLE, Profile
+from trt_detector.engines.build import NotBatchableError
+from trt_detector.engines.dla import check_cores
+from trt_detector.engines.plugins import load_plugins
+from trt_detector.engines.prepared import prepared_model
+from trt_detector.engines.ready import EngineFile
+from trt_detector.engines.recipe import Recipe
+from trt_detector.engines.runner import TensorRtNetwork
+from trt_detector.engines.store import LoadedEngine, load_engine
+from trt_detector.engines.tensorrt_api import load_tensorrt
+from trt_detector.gpu.discovery import open_gpu
+from trt_detector.gpu.stream import Stream
+from trt_detector.imaging.samples import sample_frames
+from trt_detector.imaging.upload import Uploads
+from trt_detector.models.model import Model
+
+log = logging.getLogger(__name__)
+
+_DYNAMIC_BATCH = 8
+
+
+def recipes_for(
+    model: Model, settings: DetectorSettings, device: str, cameras: int
+) -> list[Recipe]:
+    """Return one recipe for the GPU, or one for each DLA core."""
+    gpu, api, cores = open_gpu(settings.cuda_binding), load_tensorrt(), dla_cores(device)
+    if cores:
+        with gpu.current():
+            check_cores(api, cores)
+        model = prepared_model(model, settings.replace_mish)
+    inputs = functools.partial(_calibration_inputs, model, settings)
+    # The DLA has static shapes, so it takes a batch's frames in turn.
+    return [Recipe(api, gpu, model, settings, core, SINGLE, inputs) for core in cores] or [
+        Recipe(api, gpu, model, settings, None, _profiles(model, settings, cameras), inputs)
+    ]
+
+
+def _profiles(model: Model, settings: DetectorSettings, cameras: int) -> tuple[Profile, ...]:
+    usual = min(cameras, MAX_BATCH)
+    largest = max(usual, _DYNAMIC_BATCH) if model.has_dynamic_batch else usual
+    return settings.batch or (Profile(1, usual, largest),)
+
+
+def _calibration_inputs(model: Model, settings: DetectorSettings) -> Iterator[np.ndarray]:
+    how = model.preprocessing
+    for frame in sample_frames(
+        settings.calibration, settings.calibration_frames, settings.bag_topic
+    ):
+        yield preprocess(
+            frame, place(frame.size_wh, model.input.size_wh, how.resize), model.input, how
+        )
+
+
+def open_built(
+    recipe: Recipe, original: Model, settings: DetectorSettings, uploads: Uploads | None
+) -> CudaBackend:
+    assert recipe.gpu is not None
+    frames: Sequence[Frame] = ()
+    if settings.verify and settings.verify_frames:  # A wrong path should not cost a build.
+        frames = sample_frames(settings.verify_frames, MOST_FRAMES, settings.bag_topic)
+    check = functools.partial(_check, recipe, original, settings, frames)
+    with recipe.gpu.current():
+        try:
+            return backend_for(load_engine(recipe, check), recipe.model, settings, uploads)
+        except NotBatchableError as error:
+            if settings.batch:
+                raise
+            log.warning("Frames go through the engine in turn. %s", error)
+    return open_built(recipe.for_one_picture(), original, settings, uploads)
+
+
+def backend_for(
+    loaded: LoadedEngine, model: Model, settings: DetectorSettings, uploads: Uploads | None = None
+) -> CudaBackend:
+    label = settings.precision if model.proto.graph.node else "engine file"
+    network = functools.partial(TensorRtNetwork, loaded, model, label)
+    return CudaBackend(model, open_gpu(settings.cuda_binding), network, uploads)
+
+
+def _check(
+    recipe: Recipe,
+    original: Model,
+    settings: DetectorSettings,
+    frames: Sequence[Frame],
+    loaded: LoadedEngine,
+) -> str:
+    if recipe.for_dla and not loaded.placement.dla_pieces:
+        raise DeviceUnavailableError(
+            f"TensorRT put no layer of {original.name} on the DLA. See why with "
+            "`trt-detector inspect`, or set `device` to gpu."
+        )
+    if not settings.verify:
+        return "no: `verify` is off"
+    try:
+        # Replacing Mish changes the results on purpose, and `prepare` reports by how much.
+        reference = CpuBackend(recipe.model if settings.replace_mish else original)
+    except UsageError as error:  # A plugin's layer, or no ONNX Runtime on this board.
+        log.warning("The engine cannot be compared with the float model. %s", error)
+        return f"no: {error}"
+    if recipe.needs_scales and settings.calibration and not frames:
+        frames = sample_frames(settings.calibration, MOST_FRAMES, settings.bag_topic)
+    with reference, backend_for(loaded, recipe.model, settings) as candidate:
+        verdict = verify(candidate, reference, frames, settings.precision)
+    if not verdict.passed:
+        fix = (
+            "Calibrate on frames like the robot's"
+            if recipe.needs_scales
+            else "Try `precision` fp32"
+        )
+        raise ModelError(
+            f"The new {settings.precision} engine of {original.name} disagrees with the float "
+            f"model, and is not kept: {verdict}. {fix}, or set `verify` to false to use it anyway."
+        )
+    log.info("The engine agrees with the float model: %s.", verdict)
+    return str(verdict)
+
+
+def read_ready(settings: DetectorSettings) -> tuple[str, Model, list[LoadedEngine]]:
+    """Load an engine file on the device that it was built for: once, or once for each core."""
+    file = EngineFile.read(settings.model)
+    if settings.device == "cpu" or settings.onnx_providers:
+        raise UsageError(f"{file.name} is an engine, which only TensorRT runs. Use its ONNX file.")
+    gpu, api, cores = open_gpu(settings.cuda_binding), load_tensorrt(), dla_cores(settings.device)
+    load_plugins(api, settings.plugins)
+    with gpu.current():
+        if cores:
+            check_cores(api, cores)
+        engines = [file.load(api, core) for core in cores] or [file.load(api)]
+        built_for = "dla:0" if engines[0].placement.dla_pieces else "gpu"
+        device = built_for if settings.device == "auto" else settings.device
+        if device[:3] != built_for[:3]:
+            raise UsageError(
+                f"{file.name} is built for {built_for}. Set `device` to that, or auto."
+            )
+        with Stream(gpu) as stream:
+            return device, file.describe(engines[0], settings, stream), engines
