@@ -1,0 +1,1 @@
+"""Finds out why no detections come."""

@@ -1,0 +1,110 @@
+"""Whether the nodes are there, answer, and are active."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Iterator
+
+from trt_detector.doctor.board import read_fact
+from trt_detector.doctor.findings import Check, Finding, cause_and_fix
+from trt_detector.doctor.observations import SeenNode, SeenSystem
+from trt_detector.nodes.health import Level
+
+_DETECTOR, _FLOW = Check("detector node"), Check("flow node")
+_EXECUTABLE = re.compile(r"\bdetector_(node|and_flow)\b(?!\.)")
+
+
+def check_nodes(system: SeenSystem) -> Iterator[Finding]:
+    if system.detector is None:
+        yield _absent(system)
+    else:
+        yield _check_node(_DETECTOR, system.detector, is_needed=True)
+    if system.flow is None:
+        yield _FLOW.skipped("None runs beside a detector, and detections need none.")
+    else:
+        yield _check_node(_FLOW, system.flow, is_needed=False)
+
+
+def _absent(system: SeenSystem) -> Finding:
+    if pid := system.suspended_process:
+        return _DETECTOR.failure(
+            "node_suspended",
+            f"The detector's process {pid} is suspended, as by Ctrl-Z.",
+            f"Run `fg` in its terminal, or `kill -CONT {pid}`.",
+        )
+    if system.other_detectors:
+        fix = f"Give `--namespace` that of {' or '.join(system.other_detectors)}."
+    else:
+        fix = (
+            "Run `ros2 launch trt_detector detector.launch.py`. If it ends, its last line says "
+            "why. If it runs, compare its ROS_DOMAIN_ID with this shell's."
+        )
+    where = f"in {system.namespace} " if system.namespace else ""
+    domain = os.environ.get("ROS_DOMAIN_ID") or "0"
+    return _DETECTOR.failure("no_node", f"No detector_node runs {where}on domain {domain}.", fix)
+
+
+def suspended_detector(root: Path, namespace: str | None) -> str:
+    """Return the id of such a process. DDS cannot discover it."""
+    for folder in root.glob("proc/[0-9]*"):
+        if read_fact(folder, "stat").rpartition(") ")[2][:1] != "T":
+            continue
+        program, *arguments = read_fact(folder, "cmdline").split("\0")
+        given = [each[len("__ns:=") :] for each in arguments if each.startswith("__ns:=")]
+        is_detector = "python" in program and any(map(_EXECUTABLE.search, arguments[:2]))
+        if is_detector and namespace in (None, *(given or ["/"])):
+            return folder.name
+    return ""
+
+
+def _check_node(check: Check, node: SeenNode, is_needed: bool) -> Finding:
+    name, status = node.name, node.diagnostics.get("device")
+    facts = {
+        "state": node.state,
+        "diagnostics": {
+            subject: {"level": each.level.name, "message": each.message, **each.values}
+            for subject, each in node.diagnostics.items()
+        },
+    }
+
+    def problem(fault: str, message: str, fix: str) -> Finding:
+        return check.problem(is_needed, fault, message, fix, **facts)
+
+    if node.state is None:
+        return problem(
+            "node_hung",
+            f"{name} is known to DDS, but does not answer.",
+            "If a lifecycle manager is configuring it, wait for the engine's build. Otherwise it "
+            "hangs or was killed: restart it.",
+        )
+    if status and status.level is Level.ERROR:
+        cause, fix = cause_and_fix(status.message, "Read the node's log.")
+        return problem("node_failed", f"{name} is {node.state} after an error: {cause}", fix)
+    if node.state == "configuring":
+        news = cause_and_fix(status.message, "")[1] if status else ""
+        return problem(
+            "node_loading",
+            f"{name} is still loading its model, or building its engine. {news}".strip(),
+            "Wait; its log shows the progress. `trt-detector build` does this ahead of time.",
+        )
+    if node.state != "active":
+        steps = {"unconfigured": ["configure", "activate"], "inactive": ["activate"]}
+        commands = [f"`ros2 lifecycle set {name} {step}`" for step in steps.get(node.state, [])]
+        fix = f"Run {' and '.join(commands)}." if commands else "Restart it."
+        if node.parameters.get("autostart") is False:
+            fix += " With `autostart` true, it starts by itself."
+        return problem("node_not_active", f"{name} is {node.state}.", fix)
+    if node.copies > 1:
+        return check.warning(
+            "duplicate_nodes",
+            f"{node.copies} nodes are named {name}, so this report may mix them up.",
+            "Stop all but one, or give each a namespace of its own.",
+            **facts,
+        )
+    if status and status.level is Level.WARN:
+        running, reasons = cause_and_fix(status.message, "Read the node's log.")
+        cause, fix = cause_and_fix(reasons, "Read the node's log.")
+        return check.warning("slower_device", f"{name}: {running} {cause}", fix, **facts)
+    return check.ok(f"{name} is active. {status.message if status else ''}".strip(), **facts)

@@ -1,0 +1,128 @@
+"""The model, its class filter and its engine. Nothing is downloaded, and no engine is built."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+from typing import Iterator
+
+from trt_detector.core.errors import TrtDetectorError
+from trt_detector.detection.detector import Detector
+from trt_detector.detection.devices import engine_status
+from trt_detector.detection.engine_backends import read_ready
+from trt_detector.detection.providers import resolve_providers
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.doctor.findings import Check, Finding, cause_and_fix
+from trt_detector.engines.ready import is_engine_file
+from trt_detector.models.download_cache import is_offline
+from trt_detector.models.model import Model, load_model
+from trt_detector.nodes.settings import DetectorNodeSettings
+
+_MODEL, _ENGINE, _CLASSES = Check("model"), Check("engine"), Check("classes")
+_OFFLINE = "TRT_DETECTOR_OFFLINE"
+
+
+def check_model(
+    settings: DetectorNodeSettings, resources: contextlib.ExitStack
+) -> tuple[list[Finding], Detector | None]:
+    """Also return the model on the CPU, if it runs there. `resources` closes it."""
+    is_ready = is_engine_file(settings.model)
+    try:
+        with _no_downloads():
+            model = read_ready(settings)[1] if is_ready else load_model(settings.model, settings)
+    except TrtDetectorError as error:
+        rest = [check.skipped("It needs the model.") for check in (_ENGINE, _CLASSES)]
+        return [_unusable(settings, error), *rest], None
+
+    width, height = model.input.size_wh
+    loaded = _MODEL.ok(
+        f"{model.name}: a {model.head.name} head, {width}x{height}, {len(model.labels)} classes.",
+        assumptions=list(model.head.assumptions),
+    )
+    if is_ready:
+        engine = _ENGINE.ok("The model is an engine file, and it loads.")
+        return [loaded, engine, _CLASSES.skipped("An engine does not run on the CPU.")], None
+    engine = _check_engine(model, settings)
+    # Some execution providers would build an engine.
+    plain = {"device": "cpu", "onnx_providers": (), "classes": ()}
+    try:
+        with _no_downloads():
+            detector = Detector(**{**settings.values_for(DetectorSettings), **plain})
+    except TrtDetectorError as error:
+        if engine.facts.get("device") == "cpu" and not settings.onnx_providers:
+            loaded = _unusable(settings, error)
+        return [loaded, engine, _CLASSES.skipped("The model does not run on the CPU.")], None
+    resources.enter_context(detector)
+    return [loaded, engine, _check_classes(detector, settings)], detector
+
+
+@contextlib.contextmanager
+def _no_downloads() -> Iterator[None]:
+    before = os.environ.get(_OFFLINE)
+    os.environ[_OFFLINE] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_OFFLINE]
+        else:
+            os.environ[_OFFLINE] = before
+
+
+def _unusable(settings: DetectorNodeSettings, error: TrtDetectorError) -> Finding:
+    cause, fix = cause_and_fix(error, "Check `model`; `trt-detector inspect` describes one.")
+    if not cause.startswith(_OFFLINE):
+        return _MODEL.failure("bad_model", cause, fix)
+    missing = f"{settings.model} is not downloaded yet"
+    if is_offline():
+        return _MODEL.failure("model_not_downloaded", f"{missing}, and {cause}", fix)
+    return _MODEL.warning(
+        "model_not_downloaded",
+        f"{missing}, so the node's first start needs the network.",
+        f"Run `{_build_command(settings)}`. {fix}",
+    )
+
+
+def _check_engine(model: Model, settings: DetectorNodeSettings) -> Finding:
+    try:
+        resolve_providers(settings.onnx_providers)
+        status = engine_status(model, settings, len(settings.image_topics))
+    except TrtDetectorError as error:
+        fix = "Set `device` to auto."
+        return _ENGINE.failure("device_unusable", *cause_and_fix(error, fix))
+    if status.path is None:
+        return _ENGINE.ok("ONNX Runtime runs the model, and needs none.", device=status.device)
+    facts = {"device": status.device, "path": str(status.path)}
+    if status.is_built:
+        return _ENGINE.ok(f"The one for {status.device} is built.", **facts)
+    return _ENGINE.warning(
+        "engine_not_built",
+        f"None is built for {status.device}. The node publishes nothing while it builds one, "
+        "which can take minutes.",
+        f"Run `{_build_command(settings)}`.",
+        **facts,
+    )
+
+
+def _build_command(settings: DetectorNodeSettings) -> str:
+    """Every setting that is read at the start may shape the engine."""
+    words = ["trt-detector", "build", settings.model]
+    for entry in DetectorSettings.options():
+        value = getattr(settings, entry.name)
+        if not entry.live and entry.name != "model" and value != entry.default:
+            plain = entry.kind.plain(value)
+            if not isinstance(plain, tuple):  # A list of labels has no flag.
+                words += [f"--{entry.name.replace('_', '-')}", str(plain)]
+    if len(settings.image_topics) > 1:
+        words += ["--cameras", str(len(settings.image_topics))]
+    return shlex.join(words)
+
+
+def _check_classes(detector: Detector, settings: DetectorNodeSettings) -> Finding:
+    try:
+        detector.update(classes=settings.classes)
+    except TrtDetectorError as error:
+        return _CLASSES.failure("unknown_class", *cause_and_fix(error, "Correct `classes`."))
+    shown = f"Only {', '.join(settings.classes)}" if settings.classes else "All"
+    return _CLASSES.ok(f"{shown} can be reported.")

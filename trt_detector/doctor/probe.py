@@ -1,0 +1,209 @@
+"""A node that looks at a running system and changes nothing. Every wait has a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import time
+from typing import Any, Callable, Sequence
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.srv import GetState
+from rcl_interfaces.srv import GetParameters, ListParameters
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.expand_topic_name import expand_topic_name
+from rclpy.parameter import parameter_value_to_python
+from rclpy.signals import SignalHandlerOptions
+from rclpy.utilities import get_rmw_implementation_identifier
+
+from trt_detector.core.errors import UsageError, one_line
+from trt_detector.doctor.observations import Diagnostic, SeenNode, SeenSystem
+from trt_detector.doctor.watchers import (
+    IMAGE_TYPES,
+    CameraWatcher,
+    OutputWatcher,
+    full_name,
+    image_publishers,
+)
+from trt_detector.nodes.health import Level
+from trt_detector.nodes.settings import DetectorNodeSettings
+from trt_detector.nodes.transport import transport_environment
+
+_SPIN = 0.02
+_CENSUS = 2.0  # seconds in which every node should have shown itself
+_RESEND_PERIOD = 0.5
+
+
+class Probe:
+    def __init__(self, resources: contextlib.ExitStack, timeout: float) -> None:
+        """`timeout` limits each wait: for a node, an answer, a topic or a first message."""
+        self._timeout = timeout
+        os.environ.update(transport_environment(os.environ))  # to receive as the nodes do
+        context = rclpy.Context()
+        try:
+            rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+            resources.callback(rclpy.try_shutdown, context=context)
+            self._node = rclpy.create_node(
+                f"trt_detector_doctor_{os.getpid()}",
+                context=context,
+                enable_rosout=False,
+                start_parameter_services=False,
+            )
+        except RuntimeError as error:
+            raise UsageError(f"ROS cannot start ({one_line(error, 200)}).") from None
+        resources.callback(self._node.destroy_node)
+        self._executor = SingleThreadedExecutor(context=context)
+        resources.callback(self._executor.shutdown)
+        self._executor.add_node(self._node)
+        self._diagnostics: dict[str, dict[str, Diagnostic]] = {}
+        self._node.create_subscription(DiagnosticArray, "/diagnostics", self._note, 100)
+
+    def find_nodes(self, namespace: str | None) -> SeenSystem:
+        """`namespace` may also be a detector's full name."""
+
+        def chosen(names: Sequence[str]) -> list[str]:
+            return [name for name in names if namespace in (None, name, SeenNode(name).namespace)]
+
+        if namespace is None:
+            self._wait(lambda: False, min(_CENSUS, self._timeout))
+        self._wait(lambda: chosen(self._detectors()))
+        detectors = self._detectors()
+        names = chosen(detectors)
+        if len(names) > 1:
+            raise UsageError(
+                f"Several detectors run: {', '.join(names)}. Give `--namespace` the namespace or "
+                "the full name of one."
+            )
+        system = SeenSystem(get_rmw_implementation_identifier(), namespace)
+        system.other_detectors = [name for name in detectors if name not in names]
+        if names:
+            system.detector = detector = self._meet(names[0])
+            if detector.state is not None:
+                detector.parameters = self._parameters(detector.name)
+        return system
+
+    def watch(self, system: SeenSystem, settings: DetectorNodeSettings, duration: float) -> None:
+        """Listen to the cameras and the detections."""
+        topics = self._camera_topics(system, settings.image_topics)
+        self._wait(lambda: all(map(self._node.count_publishers, topics)))
+        cameras = [CameraWatcher(self._node, topic) for topic in topics]
+        outputs = [OutputWatcher(self._node, topic) for topic in self._output_topics(system)]
+        live = [camera.seen for camera in cameras if camera.seen.publishers]
+        self._wait(lambda: all(camera.sent for camera in live))
+        if any(camera.sent for camera in live):
+            self._wait(lambda: False, duration)
+        if any(camera.received for camera in live):
+            patience = self._timeout + (1 / settings.max_rate if settings.max_rate else 0)
+            self._wait(lambda: all(output.seen.arrivals.times for output in outputs), patience)
+        system.cameras = [camera.finish() for camera in cameras]
+        system.outputs = [output.finish() for output in outputs]
+        system.image_topics = [
+            topic
+            for topic, _ in sorted(self._node.get_topic_names_and_types())
+            if any(
+                each.node_name not in ("flow_node", "overlay_node")
+                for each in image_publishers(self._node, topic)
+            )
+        ]
+        if system.detector is not None:
+            detector = system.detector
+            detector.copies = self._node_names().count(detector.name)
+            detector.diagnostics = self._diagnostics.get(detector.name, {})
+            flow = full_name(detector.namespace, "flow_node")
+            system.flow = self._meet(flow) if flow in self._node_names() else None
+
+    def _wait(self, condition: Callable[[], object], seconds: float | None = None) -> None:
+        deadline = time.monotonic() + (self._timeout if seconds is None else seconds)
+        while not condition() and time.monotonic() < deadline:
+            self._executor.spin_once(timeout_sec=_SPIN)
+
+    def _note(self, message: Any) -> None:
+        """Each of our nodes sends all its statuses in one message."""
+        by_node: dict[str, dict[str, Diagnostic]] = {}
+        for status in message.status:
+            owner, _, subject = status.name.partition(": ")
+            if f"/{owner}" == status.hardware_id:
+                level = Level(min(ord(status.level), Level.ERROR))
+                values = {pair.key: pair.value for pair in status.values}
+                statuses = by_node.setdefault(status.hardware_id, {})
+                statuses[subject] = Diagnostic(level, status.message, values)
+        self._diagnostics.update(by_node)
+
+    def _node_names(self) -> list[str]:
+        listed = self._node.get_node_names_and_namespaces()
+        return [full_name(namespace, name) for name, namespace in listed]
+
+    def _detectors(self) -> list[str]:
+        """One that was given another name shows itself by its diagnostics, once it is loaded."""
+        renamed = {
+            name
+            for name, statuses in self._diagnostics.items()
+            if "device" in statuses and {"state", "head"} <= set(statuses["device"].values)
+        }
+        names = set(self._node_names())
+        return sorted(name for name in names if name.endswith("/detector_node") or name in renamed)
+
+    def _meet(self, name: str) -> SeenNode:
+        answer = self._call(GetState, f"{name}/get_state")
+        if answer is None:
+            return SeenNode(name)
+        self._wait(lambda: name in self._diagnostics)
+        diagnostics = self._diagnostics.get(name, {})
+        return SeenNode(name, state=answer.current_state.label, diagnostics=diagnostics)
+
+    def _parameters(self, node: str) -> dict[str, Any]:
+        # One name that the node lacks would empty the whole answer, so ask which it has.
+        listed = self._call(ListParameters, f"{node}/list_parameters")
+        names = listed.result.names if listed else []
+        answer = names and self._call(GetParameters, f"{node}/get_parameters", names=names)
+        return dict(zip(names, map(parameter_value_to_python, answer.values))) if answer else {}
+
+    def _call(self, service_type: Any, service: str, **fields: Any) -> Any:
+        """Return the answer, or None. DDS may drop a new client's first one, so ask again."""
+        client = self._node.create_client(service_type, service)
+        deadline = time.monotonic() + self._timeout
+        asked: list[Any] = []
+
+        def answers() -> list[Any]:
+            return [future.result() for future in asked if future.done()]
+
+        self._wait(client.service_is_ready)
+        while not answers() and (left := deadline - time.monotonic()) > 0:
+            asked.append(client.call_async(service_type.Request(**fields)))
+            self._wait(answers, min(left, _RESEND_PERIOD))
+        self._node.destroy_client(client)
+        return next(iter(answers()), None)
+
+    def _camera_topics(self, system: SeenSystem, image_topics: Sequence[str]) -> list[str]:
+        """The parameter knows nothing of remapping, so the node's own word comes first."""
+        detector = system.detector
+        if detector is not None:
+            told = [subject for subject in detector.diagnostics if subject.startswith("/")]
+            subscriptions = self._node.get_subscriber_names_and_types_by_node
+            if topics := told or _topics_of(subscriptions, detector, list(IMAGE_TYPES)):
+                return topics
+        name = detector.name.rpartition("/")[2] if detector else "detector_node"
+        namespace = detector.namespace if detector else system.namespace or "/"
+        return [expand_topic_name(topic, name, namespace) for topic in image_topics]
+
+    def _output_topics(self, system: SeenSystem) -> list[str]:
+        if system.detector is None or not system.is_detecting:
+            return []
+        topics = functools.partial(
+            _topics_of,
+            self._node.get_publisher_names_and_types_by_node,
+            system.detector,
+            ["vision_msgs/msg/Detection2DArray"],
+        )
+        self._wait(topics)
+        return topics()
+
+
+def _topics_of(query: Callable[[str, str], Any], node: SeenNode, types: Sequence[str]) -> list[str]:
+    try:
+        listed = query(node.name.rpartition("/")[2], node.namespace)
+    except RuntimeError:  # The node has just left.
+        return []
+    return sorted(topic for topic, its_types in listed if set(its_types) & set(types))

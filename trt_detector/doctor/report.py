@@ -1,0 +1,117 @@
+"""The findings, with the versions and the environment that a bug report needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import platform
+import re
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, Mapping, Sequence
+
+import cv2
+
+from trt_detector.core.options import Settings
+from trt_detector.doctor.findings import Finding, Verdict
+
+FORMAT_VERSION = 1
+
+_VARIABLES = (
+    "ROS_DISTRO",
+    "ROS_DOMAIN_ID",
+    "ROS_LOCALHOST_ONLY",
+    "ROS_AUTOMATIC_DISCOVERY_RANGE",
+    "ROS_SECURITY_ENABLE",
+    "RMW_IMPLEMENTATION",
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_BUILTIN_TRANSPORTS",
+    "CUDA_HOME",
+    "CUDA_VISIBLE_DEVICES",
+    "MALLOC_MMAP_THRESHOLD_",
+    "MALLOC_TRIM_THRESHOLD_",
+    "TRT_DETECTOR_CACHE",
+    "TRT_DETECTOR_OFFLINE",
+    "TRT_DETECTOR_TENSORRT",
+)
+_PRIVATE_VARIABLES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "CYCLONEDDS_URI")
+_PACKAGES = (
+    "trt_detector",
+    "rclpy",
+    "numpy",
+    "scipy",
+    "onnx",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "tensorrt",
+    "cuda-python",
+    "cuda-bindings",
+    "pycuda",
+)
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'`]+")
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: Sequence[Finding]
+    settings: Settings
+    environment: Mapping[str, str]
+
+    def having(self, verdict: Verdict) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict is verdict]
+
+    @property
+    def first_cause(self) -> Finding | None:
+        return next(iter(self.having(Verdict.FAILURE)), None)
+
+    def as_json(self) -> dict[str, Any]:
+        cause, settings = self.first_cause, self.settings
+        report = {
+            "format": FORMAT_VERSION,
+            "first_cause": cause and _as_json(cause),
+            "checks": [_as_json(finding) for finding in self.findings],
+            "settings": {
+                entry.name: entry.kind.plain(getattr(settings, entry.name))
+                for entry in settings.options()
+            },
+            "versions": _versions(),
+            "environment": dict(self.environment),
+        }
+        return without_secrets(report)
+
+
+def _as_json(finding: Finding) -> dict[str, Any]:
+    return {**dataclasses.asdict(finding), "verdict": finding.verdict.value}
+
+
+def environment() -> dict[str, str]:
+    """Return the variables that matter. Of those that hold addresses, only that they are set."""
+    shown = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    return {**shown, **{name: "(set)" for name in _PRIVATE_VARIABLES if name in os.environ}}
+
+
+def _versions() -> dict[str, str]:
+    versions = {
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "opencv": cv2.__version__,
+    }
+    for name in _PACKAGES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions
+
+
+def without_secrets(value: Any) -> Any:
+    """Take the login and the query, where tokens go, out of every URL."""
+    if isinstance(value, str):
+        return _QUERY.sub(r"\1...", _LOGIN.sub("...@", value))
+    if isinstance(value, dict):
+        return {key: without_secrets(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [without_secrets(item) for item in value]
+    return value
