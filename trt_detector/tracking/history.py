@@ -29,7 +29,7 @@ class Moment:
 
     @cached_property
     def background(self) -> Background:
-        return Background.of(self.field)
+        return Background() if self.field is None else Background.of(self.field)
 
     @property
     def nbytes(self) -> int:

@@ -1,125 +1,134 @@
-"""How boxes, and the background behind them, move in a flow field."""
+"""How boxes, and the background behind them, move in a flow field.
+
+The time goes into NumPy's calls rather than its arithmetic. Points and vectors are therefore
+complex numbers, x + iy, and the boxes, (N, 4) float64, are read in place as pairs of them.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from trt_detector.core.flow_field import FlowField
 
-_SIDE = 5  # samples along each side of a box
-_REACH = (0.15, 0.25)  # of its width and height from the centre: the rim is mostly background
-_SPOTS = np.indices((_SIDE, _SIDE)).reshape(2, -1) / (_SIDE - 1) * 2 - 1
-_SPOTS = _SPOTS * np.array(_REACH)[:, None]
-_BACKGROUND_SPOTS = (np.indices((12, 9)).reshape(2, -1).T + 0.5) / (12, 9)
+# The samples of a box, in widths and heights from its centre. Its rim is mostly background.
+_ACROSS, _DOWN = np.mgrid[-0.15:0.15:4j, -0.25:0.25:4j].reshape(2, -1, 1).astype(np.float32)
+_GRID_X, _GRID_Y = np.mgrid[0.04:0.96:12j, 0.05:0.95:9j].reshape(2, -1)
 _NOISE = 0.5  # pixels by which the vectors of one surface differ, at the least
-_MOST_GROWTH = 0.1  # in a frame
 _SPEED_SPREAD = 0.3  # of an object's own speed: how much its parts may differ
 _EXPECTED_BONUS = 2.0
+_MOST_GROWTH = 0.1  # in a frame
 
 
-@dataclass(frozen=True, eq=False)
-class Background:
-    """The affine motion of most of the picture: a point moves by (x, y, 1) @ `matrix`."""
+class Background(NamedTuple):
+    """The zoom, turn and shift of most of the picture: a point z moves by `twist` * z + `shift`."""
 
-    matrix: np.ndarray  # (3, 2)
+    twist: complex = 0j
+    shift: complex = 0j
 
     @classmethod
-    def of(cls, field: FlowField | None) -> Background:
-        if field is None:
-            return cls(np.zeros((3, 2)))
-        x, y = (_BACKGROUND_SPOTS * field.size_wh).T
-        vectors = _sample(field, x, y).T
-        terms = np.stack([x, y, np.ones_like(x)], axis=1)
-        errors = vectors - _median(vectors.T)
-        for _ in range(3):
-            squares = (errors**2).sum(axis=1)
-            weighted = terms.T * (squares <= 2 * _median(squares) + 0.01)
-            matrix = np.linalg.solve(weighted @ terms + 1e-6 * np.eye(3), weighted @ vectors)
-            errors = vectors - terms @ matrix
-        return cls(matrix)
+    def of(cls, field: FlowField) -> Background:
+        x, y = _GRID_X * field.size_wh[0], _GRID_Y * field.size_wh[1]
+        points, vectors = x + 1j * y, _sample(field, x, y)
+        twist, shift = 0j, _median(vectors.real) + 1j * _median(vectors.imag)
+        for _ in range(2):
+            errors = abs(vectors - twist * points - shift)
+            fits = errors <= 1.5 * _median(errors)
+            z, moves = points[fits], vectors[fits]
+            middle = z.sum() / len(z)
+            z -= middle
+            twist = np.vdot(z, moves) / np.vdot(z, z)
+            shift = moves.sum() / len(z) - twist * middle
+        return cls(complex(twist), complex(shift))
 
-    def shifts(self, xyxy: np.ndarray) -> np.ndarray:
-        return centres(xyxy) @ self.matrix[:2] + self.matrix[2]
+    def at(self, points: np.ndarray) -> np.ndarray:
+        return self.twist * points + self.shift
 
     @property
     def growth(self) -> float:
-        return float(np.clip(np.trace(self.matrix[:2]) / 2, -_MOST_GROWTH, _MOST_GROWTH))
+        return max(-_MOST_GROWTH, min(self.twist.real, _MOST_GROWTH))
 
 
 def centres(xyxy: np.ndarray) -> np.ndarray:
-    return (xyxy[:, :2] + xyxy[:, 2:]) / 2
+    corners = xyxy.view(np.complex128)
+    return (corners[:, 0] + corners[:, 1]) * 0.5
 
 
-def moved(xyxy: np.ndarray, shifts: np.ndarray, growth: np.ndarray | float) -> np.ndarray:
-    """Shift boxes by (N, 2), and scale them about their centres by 1 + `growth`."""
-    wider = (xyxy[:, 2:] - xyxy[:, :2]) * (np.reshape(growth, (-1, 1)) / 2)
-    return xyxy + np.concatenate([shifts - wider, shifts + wider], axis=1)
+def sizes(xyxy: np.ndarray) -> np.ndarray:
+    corners = xyxy.view(np.complex128)
+    return corners[:, 1] - corners[:, 0]
+
+
+def moved(xyxy: np.ndarray, shifts: np.ndarray | float, wider: np.ndarray | float) -> np.ndarray:
+    """Shift boxes, and add `wider` to their sizes."""
+    corners, half = xyxy.view(np.complex128).copy(), wider * 0.5
+    corners[:, 0] += shifts - half
+    corners[:, 1] += shifts + half
+    return corners.view(np.float64)
+
+
+def within(xyxy: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
+    return np.minimum(np.maximum(xyxy, 0), (*size_wh, *size_wh))
 
 
 def follow(
     field: FlowField, background: Background, xyxy: np.ndarray, expected: np.ndarray
 ) -> np.ndarray:
-    """Return the boxes in the next frame. `expected` holds their (N, 2) likely shifts, or NaN.
+    """Return the boxes in the next frame. `expected` is each one's own motion, or 0 if unknown.
 
     A box also holds background, limbs, and whatever passes in front. Of these motions it takes
     the commonest, with a bias towards the expected one.
     """
-    limits = np.tile(field.size_wh, 2)
-    seen = np.minimum(np.maximum(xyxy, 0), limits)
-    middle = centres(seen)
-    offsets = (seen[:, 2:] - seen[:, :2]).T[:, :, None] * _SPOTS[:, None, :]  # (2, N, spots)
-    vectors = _sample(field, *(middle.T[:, :, None] + offsets))
+    seen = within(xyxy, field.size_wh)
+    middle, size = centres(seen).astype(np.complex64), sizes(seen).astype(np.complex64)
+    across, down = _ACROSS * size.real, _DOWN * size.imag  # (samples, N)
+    behind = background.at(middle)
+    own = _sample(field, middle.real + across, middle.imag + down) - behind
 
-    behind = background.shifts(seen).T
-    shifts = _median(vectors)
-    expected = np.where(np.isnan(expected.T), shifts, expected.T)
-    tolerance = _NOISE**2 + _SPEED_SPREAD**2 * _squares(expected - behind)[:, None]
-    prior = 1 + _EXPECTED_BONUS * _closeness(vectors - expected[:, :, None], tolerance)
     # Flow bleeds from the background into an object, so the vectors least like it count most.
-    apart = _NOISE**2 + _squares(vectors - behind[:, :, None])
-    prior *= np.minimum(apart, 2 * _median(apart)[:, None])
-    for _ in range(3):
-        weights = prior * _closeness(vectors - shifts[:, :, None], tolerance)
-        shifts = _weighted_mean(vectors, weights)
+    speeds = _NOISE**2 + abs(own) ** 2
+    usual = _median(speeds)
+    tolerance = _NOISE**2 + _SPEED_SPREAD**2 * usual
+    prior = np.minimum(speeds, 2 * usual)
+    prior *= 1 + _EXPECTED_BONUS * _closeness(own - expected.astype(np.complex64), tolerance)
 
-    growth = _growth(offsets, vectors - shifts[:, :, None], weights, background.growth)
-    return moved(xyxy, shifts.T, growth)
+    shifts = _median(own.real) + 1j * _median(own.imag)
+    for _ in range(2):
+        weights = prior * _closeness(own - shifts, tolerance)
+        weights /= weights.sum(axis=0)
+        shifts = (own * weights).sum(axis=0)
+
+    # Believe only the stretch that both axes show. A stride or an occluder stretches one.
+    errors, otherwise = (own - shifts) * weights, background.growth
+    wider = _stretch(across, errors.real, weights, otherwise)
+    taller = _stretch(down, errors.imag, weights, otherwise)
+    growth = np.minimum(np.maximum(wider, taller), np.maximum(np.minimum(wider, taller), otherwise))
+    growth = np.minimum(np.maximum(growth, -_MOST_GROWTH), _MOST_GROWTH)
+    return moved(xyxy, shifts + behind, growth * sizes(xyxy))
 
 
-def _growth(
-    offsets: np.ndarray, errors: np.ndarray, weights: np.ndarray, otherwise: float
+def _stretch(
+    offsets: np.ndarray, weighted_errors: np.ndarray, weights: np.ndarray, otherwise: float
 ) -> np.ndarray:
-    """Believe only the stretch that both axes show. A stride or an occluder stretches one."""
-    offsets = offsets - _weighted_mean(offsets, weights)[:, :, None]
-    spread = _weighted_mean(offsets**2, weights)
-    slopes = (_weighted_mean(offsets * errors, weights) + otherwise) / (spread + 1)
-    growth = np.minimum(np.maximum(otherwise, slopes.min(axis=0)), slopes.max(axis=0))
-    return np.clip(growth, -_MOST_GROWTH, _MOST_GROWTH)
+    """Return the slope of the flow along one axis. In a tiny box it tends to `otherwise`."""
+    spread = (offsets * offsets * weights).sum(axis=0)
+    return ((offsets * weighted_errors).sum(axis=0) + otherwise) / (spread + 1)
 
 
 def _sample(field: FlowField, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Return (2, *x.shape): the vectors of the cells that hold these points. Unknown is still."""
+    """Return the vectors of the cells that hold these points. An unknown one is still."""
     rows, columns = field.vectors.shape[:2]
     column = np.minimum((x / field.step).astype(np.intp), columns - 1)
     row = np.minimum((y / field.step).astype(np.intp), rows - 1)
-    vectors = field.vectors.reshape(-1, 2).take(row * columns + column, axis=0)
-    vectors = np.ascontiguousarray(np.moveaxis(vectors, -1, 0), np.float64)
-    return np.where(np.abs(vectors) < 1e6, vectors, 0)
+    vectors = field.vectors.view(np.complex64).take(row * columns + column)
+    vectors[~(abs(vectors) < 1e6)] = 0
+    return vectors
 
 
 def _median(values: np.ndarray) -> np.ndarray:
-    return np.sort(values, axis=-1)[..., values.shape[-1] // 2]
+    return np.sort(values, axis=0)[len(values) // 2]
 
 
-def _squares(vectors: np.ndarray) -> np.ndarray:
-    return vectors[0] ** 2 + vectors[1] ** 2
-
-
-def _closeness(errors: np.ndarray, tolerance: np.ndarray | float) -> np.ndarray:
-    return (tolerance / (tolerance + _squares(errors))) ** 2
-
-
-def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.einsum("ans,ns->an", values, weights) / weights.sum(axis=1)
+def _closeness(errors: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    return (tolerance / (tolerance + abs(errors) ** 2)) ** 2

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import itertools
 import math
 from typing import Any, Iterator
 
 import numpy as np
 
-from trt_detector.core.boxes import areas, iou_matrix
+from trt_detector.core.boxes import areas
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import UsageError
 from trt_detector.core.flow_field import FlowField
 from trt_detector.tracking.history import History, Moment, thinned
-from trt_detector.tracking.matching import match
-from trt_detector.tracking.motion import centres, follow, moved
+from trt_detector.tracking.matching import match, overlaps
+from trt_detector.tracking.motion import centres, follow, moved, sizes, within
 from trt_detector.tracking.settings import TrackerSettings
 from trt_detector.tracking.tracks import Tracks
 
@@ -29,8 +28,10 @@ _FACTS = np.dtype(
         ("misses", np.int64),  # results in a row without it
         ("seen", np.float64),  # the stamp of its last detection
         ("heard", np.float64),  # the newest frame's stamp when that detection came
-        ("velocity", np.float64, 2),  # pixels a second against the background; NaN if unknown
-    ]
+        ("velocity", np.complex128),  # pixels a second against the background
+        ("has_velocity", np.bool_),
+    ],
+    align=True,
 )
 _MOST_WAITING = 32
 _SPEED_MEMORY = 0.5  # seconds
@@ -101,7 +102,7 @@ class Tracker:
             return Tracks.empty()
         whole = xyxy = self._history.moments[-1].followed
         if self._size_wh is not None:
-            xyxy = np.clip(whole, 0, np.tile(self._size_wh, 2))
+            xyxy = within(whole, self._size_wh)
         shown = areas(xyxy) > _LEAST_IN_VIEW * areas(whole)
         shown &= self._facts["misses"] <= self.settings.track_shown_misses
         scores, class_ids, ids = (self._facts[name][shown] for name in ("score", "class_id", "id"))
@@ -116,20 +117,18 @@ class Tracker:
 
     def _carry(self, before: Moment, after: Moment) -> None:
         """Work out the boxes of `after` from those of `before`."""
-        seconds, background = after.stamp - before.stamp, after.background
-        velocity = self._facts["velocity"]
+        seconds, background, facts = after.stamp - before.stamp, after.background, self._facts
         if after.field is None:
-            after.followed = moved(before.followed, np.nan_to_num(velocity) * seconds, 0)
+            after.followed = moved(before.followed, facts["velocity"] * seconds, 0)
         else:
-            behind = background.shifts(before.followed)
-            expected = behind + velocity * seconds
+            expected, is_new = facts["velocity"] * seconds, ~facts["has_velocity"]
             after.followed = follow(after.field, background, before.followed, expected)
-            is_new = np.isnan(velocity[:, 0])
             if seconds > 0 and is_new.any():
-                own = centres(after.followed - before.followed) - behind
-                velocity[is_new] = own[is_new] / seconds
-        shifts = background.shifts(before.coasted) + np.nan_to_num(velocity) * seconds
-        after.coasted = moved(before.coasted, shifts, background.growth)
+                start = centres(before.followed)
+                own = centres(after.followed) - start - background.at(start)
+                facts["velocity"][is_new], facts["has_velocity"] = own[is_new] / seconds, True
+        shifts = background.at(centres(before.coasted)) + facts["velocity"] * seconds
+        after.coasted = moved(before.coasted, shifts, background.growth * sizes(before.coasted))
 
     def _keep(self, kept: np.ndarray) -> None:
         if not kept.all():
@@ -160,55 +159,54 @@ class Tracker:
         self._learn_speed(rows, centres(boxes - coasted[rows]), stamp)
         start.followed[rows] = start.coasted[rows] = boxes - ahead[rows]
         facts["misses"] += 1
-        self._note(facts, rows, found[columns], stamp)
-        kept = facts["misses"] <= self.settings.track_max_misses
+        self._note(facts, rows, found.scores[columns], stamp)
+        self._keep(facts["misses"] <= self.settings.track_max_misses)
 
         is_strong[columns] = False
-        new = found[is_strong]
-        new_boxes = _taken_back(new.xyxy, following, share)
-        self._facts = np.concatenate([facts[kept], self._new_facts(new, stamp)])
-        start.followed = np.concatenate([start.followed[kept], new_boxes])
-        start.coasted = np.concatenate([start.coasted[kept], new_boxes])
+        if is_strong.any():
+            self._start(found[is_strong], stamp, following, share)
         for before, after in zip(moments, moments[1:]):
             self._carry(before, after)
         return True
 
     def _learn_speed(self, rows: np.ndarray, errors: np.ndarray, stamp: float) -> None:
         """`errors` is how far the detections are from where their tracks coasted to."""
-        facts = self._facts[rows]
-        seconds = stamp - facts["seen"]
-        gain = np.maximum(1 - np.exp(-seconds / _SPEED_MEMORY), 1 / (facts["hits"] + 1))
-        gain[np.isnan(facts["velocity"][:, 0])] = 1
-        change = errors * (gain / np.where(seconds > 1e-3, seconds, np.inf))[:, None]
-        self._facts["velocity"][rows] = np.nan_to_num(facts["velocity"]) + change
+        facts = self._facts
+        seconds = stamp - facts["seen"][rows]
+        gain = np.maximum(1 - np.exp(-seconds / _SPEED_MEMORY), 1 / (facts["hits"][rows] + 1))
+        gain[~facts["has_velocity"][rows]] = 1
+        facts["velocity"][rows] += errors * (gain / np.where(seconds > 1e-3, seconds, np.inf))
+        facts["has_velocity"][rows] = True
 
-    def _new_facts(self, found: Detections, stamp: float) -> np.ndarray:
+    def _start(self, found: Detections, stamp: float, following: Moment, share: float) -> None:
+        """Add tracks to the oldest frame. The replay gives them to the others."""
         facts = np.zeros(len(found), _FACTS)
         facts["id"] = list(itertools.islice(self._ids, len(found)))
-        facts["class_id"], facts["velocity"] = found.class_ids, np.nan
-        self._note(facts, np.arange(len(found)), found, stamp)
-        return facts
+        facts["class_id"] = found.class_ids
+        self._note(facts, np.arange(len(found)), found.scores, stamp)
+        self._facts = np.concatenate([self._facts, facts])
+        start, boxes = self._history.moments[0], _taken_back(found.xyxy, following, share)
+        start.followed = np.concatenate([start.followed, boxes])
+        start.coasted = np.concatenate([start.coasted, boxes])
 
-    def _note(self, facts: np.ndarray, rows: np.ndarray, found: Detections, stamp: float) -> None:
+    def _note(self, facts: np.ndarray, rows: np.ndarray, scores: np.ndarray, stamp: float) -> None:
         facts["hits"][rows] += 1
         facts["misses"][rows] = 0
-        facts["score"][rows] = found.scores
+        facts["score"][rows] = scores
         facts["seen"][rows], facts["heard"][rows] = stamp, self._history.moments[-1].stamp
 
 
 def _blended(tracked: np.ndarray, detected: np.ndarray) -> np.ndarray:
     """Take the detected place. Damp the jitter of the size, unless the track has gone wrong."""
-    agreement = np.clip(2 * np.diagonal(iou_matrix(tracked, detected)) - 0.6, 0, 1)[:, None]
-    errors = (tracked - detected) * agreement
-    wider = _SIZE_KEPT * (errors[:, 2:] - errors[:, :2]) / 2
-    return detected + np.concatenate([-wider, wider], axis=1)
+    agreement = np.maximum(np.minimum(2 * overlaps(tracked, detected) - 0.6, 1), 0)
+    return moved(detected, 0, _SIZE_KEPT * agreement * sizes(tracked - detected))
 
 
 def _taken_back(xyxy: np.ndarray, following: Moment, share: float) -> np.ndarray:
     """Return where boxes were at the last frame, given `share` of the way to the following one."""
     earlier = xyxy
     if share and following.field is not None:
-        unknown = np.full((len(xyxy), 2), np.nan)
+        unknown = np.zeros(len(xyxy))
         for _ in range(2):
             later = follow(following.field, following.background, earlier, unknown)
             earlier = xyxy - share * (later - earlier)
@@ -228,14 +226,15 @@ def _checked(field: FlowField) -> FlowField:
     is_field = isinstance(field, FlowField)
     if not (is_field and field.vectors.shape[2:] == (2,) and field.vectors.size and field.step > 0):
         raise UsageError("`advance` takes a FlowField with (rows, columns, 2) vectors, or None.")
-    return dataclasses.replace(field, size_wh=(field.size_wh[0], field.size_wh[1]))
+    return field
 
 
 def _usable(found: Detections) -> Detections:
     """Return a copy without the boxes that are empty or not numbers."""
     if not isinstance(found, Detections):
         raise UsageError(f"`correct` takes Detections, not {type(found).__name__}.")
-    xyxy, scores = np.asarray(found.xyxy, np.float64), np.asarray(found.scores, np.float32)
+    xyxy = np.ascontiguousarray(found.xyxy, np.float64)
+    scores = np.asarray(found.scores, np.float32)
     if xyxy.shape != (len(scores), 4) or np.shape(found.class_ids) != scores.shape:
         raise UsageError("Detections need (N, 4) boxes, N scores and N class ids.")
     is_sound = (np.abs(xyxy) < 1e6).all(axis=1) & (xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)
