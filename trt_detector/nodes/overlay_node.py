@@ -136,4 +136,6 @@ class OverlayNode(Node):
             level, message = health.state()
             if health.is_silent():
                 level, message = Level.WARN, f"No frames on {name}. {watch.feed.why_silent}"
-            yield Status(name, level, message, health.figures())
+            figures = health.figures()
+            del figures["dropped"]  # Most frames wait for boxes that never come: that is no loss.
+            yield Status(name, level, message, figures)

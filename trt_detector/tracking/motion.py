@@ -17,6 +17,7 @@ _ACROSS, _DOWN = np.mgrid[-0.15:0.15:4j, -0.25:0.25:4j].reshape(2, -1, 1).astype
 _GRID_X, _GRID_Y = np.mgrid[0.04:0.96:12j, 0.05:0.95:9j].reshape(2, -1)
 _NOISE = 0.5  # pixels by which the vectors of one surface differ, at the least
 _SPEED_SPREAD = 0.3  # of an object's own speed: how much its parts may differ
+_SIZE_SPREAD = 0.01  # of its size: how much they may differ as it comes nearer
 _EXPECTED_BONUS = 2.0
 _MOST_GROWTH = 0.1  # in a frame
 
@@ -89,7 +90,7 @@ def follow(
     # Flow bleeds from the background into an object, so the vectors least like it count most.
     speeds = _NOISE**2 + abs(own) ** 2
     usual = _median(speeds)
-    tolerance = _NOISE**2 + _SPEED_SPREAD**2 * usual
+    tolerance = _NOISE**2 + _SPEED_SPREAD**2 * usual + abs(_SIZE_SPREAD * size) ** 2
     prior = np.minimum(speeds, 2 * usual)
     prior *= 1 + _EXPECTED_BONUS * _closeness(own - expected.astype(np.complex64), tolerance)
 
@@ -127,7 +128,8 @@ def _sample(field: FlowField, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _median(values: np.ndarray) -> np.ndarray:
-    return np.sort(values, axis=0)[len(values) // 2]
+    ordered = np.sort(values, axis=0)
+    return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) * 0.5
 
 
 def _closeness(errors: np.ndarray, tolerance: np.ndarray) -> np.ndarray:

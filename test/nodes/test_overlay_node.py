@@ -1,0 +1,173 @@
+"""A real overlay node, and the launch plan that opens it in rqt."""
+
+import ast
+import itertools
+import json
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from support.data import REPOSITORY
+from support.ros import image, stamp_of, stamped
+from support.tiny_models import patch_scene
+from trt_detector import Detections
+from trt_detector.drawing.boxes import class_colour
+from trt_detector.nodes.launch_plan import plan
+from trt_detector.nodes.pairing import Pairing
+
+CONFIG = str(REPOSITORY / "config" / "detector.yaml")
+
+
+def boxes_at(stamp, left):
+    from std_msgs.msg import Header
+
+    from trt_detector.nodes.messages import detections_message
+
+    found = Detections(np.array([[left, 100.0, left + 50, 200]]), np.ones(1), np.zeros(1, int))
+    return stamped(detections_message(found, ["\u732b\n"], Header()), stamp)
+
+
+def pixels(message):
+    return np.frombuffer(message.data, np.uint8).reshape(message.height, message.width, 3)
+
+
+def has_box(message, left):
+    return len(set(pixels(message)[150, left])) > 1  # The frames are grey.
+
+
+def test_boxes_are_drawn_on_their_own_frame_and_only_while_watched(ros):
+    from sensor_msgs.msg import CompressedImage, Image
+    from vision_msgs.msg import Detection2DArray
+
+    node = ros.start("overlay_node", overlay_compressed_side=160)
+    camera = ros.node.create_publisher(Image, "image_raw", 10)
+    detections = ros.node.create_publisher(Detection2DArray, "detections", 10)
+    tracks = ros.node.create_publisher(Detection2DArray, "tracks", 10)
+
+    def subscriptions():
+        return sum(each.get_subscription_count() for each in (camera, detections, tracks))
+
+    ros.status("overlay_node: image_raw", message="nobody watches")
+    assert subscriptions() == 0
+
+    drawn, stamps = [], itertools.count(1)
+    watcher = ros.node.create_subscription(Image, "detections/image", drawn.append, 10)
+
+    def send(*sources):
+        """A frame's grey tells its stamp. Its boxes come after the next frame."""
+        stamp = next(stamps)
+        camera.publish(image(np.full((240, 320, 3), stamp % 200, np.uint8), stamp=stamp))
+        for publisher, left in sources:
+            publisher.publish(boxes_at(stamp - 1, left + (stamp - 1) % 8 * 10))
+
+    def shows(left):
+        return [m for m in drawn if has_box(m, left + int(stamp_of(m)) % 8 * 10)]
+
+    for message in ros.until(lambda: shows(10)[2:], lambda: send((detections, 10))):
+        assert tuple(pixels(message)[20, 300]) == (stamp_of(message) % 200,) * 3
+        assert message.header.frame_id == "eye"
+
+    both = (tracks, 165), (detections, 10)
+    ros.until(lambda: shows(165), lambda: send(*both))
+    assert ros.set("overlay_node", overlay_boxes="detections").successful
+    assert "Restart" in ros.set("overlay_node", image_topics="other").reason
+    ros.until(lambda: tracks.get_subscription_count() == 0)
+    drawn.clear()
+    ros.until(lambda: shows(10), lambda: send(*both))
+
+    # Without boxes there is still a picture, and a broken frame costs only itself.
+    broken = stamped(Image(width=9, height=9, encoding="bgr8"), 9e5)
+    ros.until(lambda: "is short" in node.log, lambda: camera.publish(broken))
+    plain = ros.answer(camera, image(np.zeros((240, 320, 3), np.uint8), stamp=1e6), drawn)
+    assert (pixels(plain)[:200].max(), pixels(plain)[200:].max()) == (0, 255)
+
+    small = ros.collect(CompressedImage, "detections/image/compressed")
+    ros.node.destroy_subscription(watcher)
+    jpeg = np.frombuffer(ros.until(lambda: small, lambda: send(*both))[0].data, np.uint8)
+    assert cv2.imdecode(jpeg, cv2.IMREAD_COLOR).shape == (120, 160, 3)
+
+    ros.node.destroy_subscription(list(ros.node.subscriptions)[-1])
+    ros.until(lambda: subscriptions() == 0)
+    assert node.stop() == 0
+
+
+def test_each_camera_shows_a_real_detectors_colours_and_status(ros, patch_model):
+    from diagnostic_msgs.msg import DiagnosticArray
+    from sensor_msgs.msg import Image
+
+    from trt_detector.nodes.status_line import StatusLine
+
+    cameras = "left/image_raw,right/image_raw"
+    ros.start("detector_node", model=patch_model, device="cpu", image_topics=cameras)
+    ros.start("overlay_node", image_topics=cameras)
+    left, right = (ros.node.create_publisher(Image, name, 1) for name in cameras.split(","))
+    drawn = ros.collect(Image, "right/detections/image")
+    line = StatusLine(ros.node, "right/image_raw", {"detector": "right/detections"})
+    ros.node.create_subscription(DiagnosticArray, "/diagnostics", line.hear, 10)
+    picture, boxes = patch_scene(scale=8)
+
+    def send():
+        line.find_publishers()
+        right.publish(image(picture, stamp=time.time()))
+
+    def is_complete(picture):
+        colours = [tuple(picture[bottom - 9, x]) for x, _, _, bottom in boxes]
+        return colours == [class_colour(0), class_colour(1)] and picture[-9:].max() == 255
+
+    ros.until(lambda: drawn and is_complete(pixels(drawn[-1])), send)
+    words = ros.until(lambda: [part for part in line.parts() if "Hz" in part], send)[0].split()
+    assert (words[:2], words[3], words[5]) == (["detector", "cpu"], "Hz", "ms")
+    assert left.get_subscription_count() == 1  # only the detector
+    assert ros.transition("detector_node", "deactivate")
+    ros.until(lambda: line.parts() == ["detector inactive"])
+
+
+def test_pairing_takes_either_order_and_keeps_few_frames():
+    pairing = Pairing()
+    assert pairing.add_result(1, "early") is None
+    assert pairing.add_frame(1, "first") == "early"
+    assert [pairing.add_frame(0, name) for name in ("old", "new")] == [None, None]
+    assert [pairing.add_result(0, "unstamped") for _ in range(2)] == ["new", None]
+    pairing.expect_frames_of(3840 * 2160 * 3)
+    for stamp in range(1, 101):
+        pairing.add_frame(stamp, stamp)
+    assert [pairing.add_result(stamp, "late") for stamp in (90, 91, 99, 95)] == [None, 91, 99, None]
+
+
+def test_the_launch_starts_the_overlay_but_not_rqt():
+    def started(**arguments):
+        return {each.executable: each for each in plan(arguments, {}, CONFIG)}
+
+    assert set(started()) == {"detector_node", "flow_node", "overlay_node"}
+    assert "overlay_node" not in started(overlay="false")
+    tuned = started(overlay_jpeg_quality="50", track_max_age="5")
+    assert tuned["overlay_node"].parameters[1] == {"overlay_jpeg_quality": 50}
+    assert tuned["flow_node"].parameters[1] == {"track_max_age": 5.0}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "config", "prefix"),
+    [
+        ({}, "", ""),
+        ({"namespace": "robot"}, "", "/robot"),
+        ({"namespace": "/robot", "image_topics": "a/image,b/image"}, "", "/robot/a"),
+        ({"namespace": "robot"}, "/**: {ros__parameters: {image_topics: [/a/raw, /b/raw]}}", "/a"),
+    ],
+)
+def test_rqt_opens_on_this_launchs_topics(arguments, config, prefix, tmp_path):
+    (tmp_path / "own.yaml").write_text(config)
+    given = {"rqt": "true", "config": str(tmp_path / "own.yaml"), **arguments}
+    (rqt,) = (each for each in plan(given, {}, CONFIG) if each.package == "rqt_gui")
+    assert (rqt.executable, rqt.namespace) == ("rqt_gui", None)
+    assert rqt.arguments[0] == "--perspective-file"
+
+    manager = json.loads(Path(rqt.arguments[1]).read_text())["groups"]["pluginmanager"]
+    running = ast.literal_eval(manager["keys"]["running-plugins"]["repr"])
+    assert set(running) == {"rqt_image_view/ImageView", "rqt_runtime_monitor/RuntimeMonitor"}
+    views = (f"plugin__rqt_image_view__ImageView__{n}" for n in running["rqt_image_view/ImageView"])
+    topics = [manager["groups"][view]["groups"]["plugin"]["keys"]["topic"] for view in views]
+    expected = [f"{prefix}/detections/image", f"{prefix}/flow/image"]
+    assert [ast.literal_eval(topic["repr"]) for topic in topics] == expected

@@ -1,0 +1,114 @@
+"""Tracks on real video and on generated scenes, and the scores that judge them."""
+
+import numpy as np
+import pytest
+
+from support.data import model_path, street_frames
+from support.flow_estimators import open_estimator
+from trt_detector import Detections, Detector, Tracker, Tracks
+from trt_detector.evaluation.tracking import (
+    MotScore,
+    Schedule,
+    carry_boxes,
+    mean_iou,
+    noisy_detections,
+    play,
+    score_identities,
+)
+from trt_detector.imaging.scenes import SCENES, Scene, View
+
+LEFT, RIGHT = [0, 0, 10, 10], [50, 0, 60, 10]
+
+
+@pytest.fixture(scope="module")
+def street():
+    frames = street_frames(90, first=300)
+    with Detector(model_path("yolov8n"), "cpu", confidence_threshold=0.4, classes="person") as net:
+        return frames, [net.detect(frame) for frame in frames]
+
+
+def check_overlap(street, gpu):
+    frames, found = street
+    with open_estimator(gpu) as flow:
+        fields = [flow.advance(frame) for frame in frames]
+    wanted = [each.xyxy for each in found[2:]]
+    tracks = play(Tracker(), fields, found, 10, Schedule(every=3, late=2))
+    held = list(carry_boxes([None] * 90, found, Schedule(every=3, late=2)))
+    assert mean_iou(wanted, held[2:]) == pytest.approx(0.41, abs=0.02)
+    assert mean_iou(wanted, [each.xyxy for each in tracks[2:]]) >= 0.72
+
+
+def test_tracks_stay_on_pedestrians(street):
+    check_overlap(street, None)
+
+
+def test_tracks_stay_on_pedestrians_with_the_gpus_flow(real_gpu, street):
+    check_overlap(street, real_gpu)
+
+
+@pytest.mark.parametrize("kind", SCENES)
+def test_flow_beats_the_same_tracker_without_it(kind):
+    scene, random = Scene(kind, size_wh=(480, 360)), np.random.default_rng(0)
+    views = [scene.view(index) for index in range(120)]
+    found = [noisy_detections(view, random) for view in views]
+    with open_estimator(None) as flow:
+        fields = [flow.advance(view.bgr) for view in views]
+    with_flow, without = (
+        score_identities(views, play(Tracker(), given, found, scene.rate, Schedule()))
+        for given in (fields, [None] * len(views))
+    )
+    assert with_flow.mota > max(without.mota, 0.75)
+    assert with_flow.id_switches <= 2
+
+
+@pytest.mark.parametrize("kind", SCENES)
+def test_a_scenes_flow_and_boxes_agree_with_its_pixels(kind):
+    scene = Scene(kind, seed=3, size_wh=(322, 241))
+    before, after = scene.view(4), scene.view(5, flow_step=1)
+    y, x = np.indices((241, 322))
+    to_x, to_y = np.moveaxis(np.dstack([x, y]) + after.flow.vectors.astype(int), 2, 0)
+    inside = (to_x >= 0) & (to_x < 322) & (to_y >= 0) & (to_y < 241)
+    same = (after.bgr[to_y[inside], to_x[inside]] == before.bgr[inside]).all(axis=1)
+    assert same.mean() > 0.98  # The rest gets covered.
+    assert not np.array_equal(before.bgr, after.bgr)
+
+    whole = (before.objects.scores == 1) & (after.objects.scores == 1)
+    assert whole.any()
+    for old, new in zip(before.objects.xyxy[whole], after.objects.xyxy[whole]):
+        column, row = ((old[:2] + old[2:]) // 2).astype(int)
+        np.testing.assert_array_equal(np.tile(after.flow.vectors[row, column], 2), new - old)
+    np.testing.assert_array_equal(Scene(kind, 3, (322, 241)).view(5).bgr, after.bgr)
+
+
+def test_posts_hide_objects_completely():
+    scene = Scene("occlusion", size_wh=(160, 120))
+    assert min(scene.view(index).objects.scores.min() for index in range(90)) == 0
+
+
+def test_mean_iou_uses_each_box_once():
+    assert mean_iou([], []) == 0
+    assert mean_iou([np.array([LEFT, LEFT])], [np.array([LEFT, RIGHT])]) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("second_frame", "visible", "expected"),
+    [
+        ({1: LEFT, 2: RIGHT}, 1, MotScore(4, 0, 0, 0)),
+        ({2: LEFT, 1: RIGHT}, 1, MotScore(4, 0, 0, 2)),
+        ({1: LEFT, 2: [20, 0, 30, 10]}, 1, MotScore(4, 1, 1, 0)),
+        ({1: [2, 0, 12, 10], 3: LEFT, 2: RIGHT}, 1, MotScore(4, 0, 1, 0)),
+        ({1: LEFT}, 0.2, MotScore(3, 0, 0, 0)),
+        ({1: LEFT, 2: RIGHT}, 0.2, MotScore(3, 0, 0, 0)),
+    ],
+)
+def test_clear_mot_counts(second_frame, visible, expected):
+    def view(share):
+        objects = Detections(np.array([LEFT, RIGHT]), np.array([1, share]), np.zeros(2))
+        return View(None, objects, np.arange(2), None)
+
+    def tracks(boxes):
+        ones = np.ones(len(boxes))
+        return Tracks(np.array(list(boxes.values())), ones, ones, np.array(list(boxes)))
+
+    results = [tracks({1: LEFT, 2: RIGHT}), tracks(second_frame)]
+    assert score_identities([view(1), view(visible)], results) == expected
