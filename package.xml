@@ -11,8 +11,7 @@
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
-  <!-- onnx has no rosdep key: install it with pip. -->
-  <exec_depend>python3-onnxruntime-pip</exec_depend>
+  <!-- onnx and onnxruntime come from pip, as the README says: rosdep would replace JetPack's NumPy. -->
   <exec_depend>python3-opencv</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-yaml</exec_depend>

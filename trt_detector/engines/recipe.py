@@ -17,6 +17,7 @@ from trt_detector.engines.plugins import plugin_digests
 from trt_detector.engines.tensorrt_api import TensorRt
 from trt_detector.gpu.binding import Gpu
 from trt_detector.imaging.samples import fingerprint
+from trt_detector.models.batching import BATCHING_VERSION
 from trt_detector.models.model import Model
 from trt_detector.models.quantization import QUANTIZATION_VERSION
 
@@ -109,7 +110,7 @@ class Recipe:
             "builder": _BUILDER_VERSION,
             "model": self.model_digest,
             "device": "dla" if self.for_dla else "gpu",
-            "batch": self.profiles,
+            "batch": None if self.profiles == SINGLE else [BATCHING_VERSION, *self.profiles],
             "plugins": plugin_digests(self.options.plugins),
             "scales": self.scales_identity if self.needs_scales else None,
             **{name: getattr(self.options, name) for name in names},

@@ -1,0 +1,183 @@
+"""The parts of the nodes that need no ROS."""
+
+import queue
+import threading
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+import yaml
+
+from support.data import REPOSITORY
+from trt_detector.core.errors import UsageError
+from trt_detector.nodes.frame_clock import FrameClock
+from trt_detector.nodes.health import CameraHealth, Level
+from trt_detector.nodes.launch_plan import launch_arguments, misspellings, plan
+from trt_detector.nodes.mailbox import Workers
+from trt_detector.nodes.rate_limit import RateLimit
+from trt_detector.nodes.settings import ImageTopics, all_options
+from trt_detector.nodes.transport import transport_environment
+
+CONFIG = str(REPOSITORY / "config" / "detector.yaml")
+
+
+class Gated:
+    """Workers whose work on a batch ends when the test says so."""
+
+    def __init__(self, count=1, batch=1):
+        self.started, self.published = queue.Queue(), queue.Queue()
+        self.workers = Workers(count, self.work, batch)
+
+    def work(self, frames):
+        gate = threading.Event()
+        self.started.put((frames, gate))
+        gate.wait(30)
+        return lambda: self.published.put(frames)
+
+    def next(self):
+        return self.started.get(timeout=30)
+
+
+def test_the_newest_frame_wins_and_no_camera_starves():
+    gated = Gated(batch=2)
+    gated.workers.put("fast", 0)
+    frames, gate = gated.next()
+    assert frames == {"fast": 0}  # It did not wait for a second camera.
+    dropped = [gated.workers.put(*job) for job in [("a", 1), ("fast", 2), ("b", 3), ("fast", 4)]]
+    assert dropped == [False, False, False, True]
+    for expected in [{"a": 1, "fast": 4}, {"b": 3, "fast": 5}]:
+        gate.set()
+        frames, gate = gated.next()
+        gated.workers.put("fast", 5)
+        assert frames == expected
+    gate.set()
+    gated.next()[1].set()
+    gated.workers.stop()
+
+
+def test_two_workers_run_at_once_and_publish_in_order():
+    gated, gates = Gated(count=2), []
+    for frame in (0, 1):
+        gated.workers.put("camera", frame)
+        gates.append(gated.next()[1])
+    gates[1].set()
+    with pytest.raises(queue.Empty):
+        gated.published.get(timeout=0.1)
+    gates[0].set()
+    assert [gated.published.get(timeout=30) for _ in gates] == [{"camera": 0}, {"camera": 1}]
+    gated.workers.stop()
+
+
+def test_health_figures_and_states():
+    now = [0.0]
+    health = CameraHealth(lambda: now[0])
+    for index in range(20):
+        now[0] = index / 10
+        health.received(dropped=index % 2 == 1)
+        if index % 2 == 0:
+            health.processed(now[0] - 0.004)
+    figures = health.figures()
+    assert [figures[k] for k in ("input_hz", "output_hz", "latency_ms", "dropped")] == [
+        "10.0",
+        "5.0",
+        "4.00",
+        "10",
+    ]
+    assert (health.state()[0], health.is_silent()) == (Level.OK, False)
+    health.failed("lost")
+    assert health.state() == (Level.ERROR, "lost")
+    health.processed(now[0])
+    now[0] += 1.3
+    assert (health.state()[0], health.is_silent()) == (Level.OK, True)
+
+
+@pytest.mark.parametrize(("rate", "passed"), [(0, 300), (10, 100), (7, 70), (100, 300)])
+def test_the_rate_limit_holds_despite_jitter(rate, passed):
+    limit = RateLimit()
+    times = [index / 30 + 0.002 * (index % 3) for index in range(300)]
+    assert sum(limit.allows(time, rate) for time in times) == pytest.approx(passed, abs=1)
+
+
+def test_the_frame_clock_breaks_between_stamps_and_arrivals():
+    clock = FrameClock()
+    frames = [(10**9, 5.0), (15 * 10**8, 5.1), (0, 1.75), (0, 2.0), (21 * 10**8, 2.1)]
+    assert [clock.advance(*frame, 1.0) for frame in frames] == [None, 0.5, None, 0.25, None]
+
+
+@pytest.mark.parametrize(
+    ("topics", "outputs"),
+    [
+        ("/camera/color/image_raw", ["detections"]),
+        (["/left/image_raw", "right/rgb/compressed"], ["/left/detections", "right/detections"]),
+    ],
+)
+def test_output_topics(topics, outputs):
+    settings = ImageTopics(topics)
+    assert [settings.output_topic(each, "detections") for each in settings.image_topics] == outputs
+
+
+@pytest.mark.parametrize("topics", ["", "a b", "/1st", "/cam/left,/cam/right", "a/x,a/x", "x/"])
+def test_wrong_topics(topics):
+    with pytest.raises(UsageError, match="image_topics"):
+        ImageTopics(topics)
+
+
+def planned(**arguments):
+    given = {**dict.fromkeys(launch_arguments(), ""), **arguments}
+    return {process.executable: process for process in plan(given, {}, CONFIG)}
+
+
+def test_the_launch_plan():
+    assert {"detector_node", "flow_node"} <= planned().keys()
+    assert "camera_node" not in planned()
+    assert "flow_node" not in planned(flow="false")
+    assert {"detector_node", "flow_node"} & planned(compose="True").keys() == set()
+    assert planned(compose="True")["detector_and_flow"].node_name is None
+
+    nodes = planned(video="0", confidence_threshold="1", classes="[0, car]", preset="FAST")
+    assert nodes["detector_node"].parameters == [
+        CONFIG,
+        {"confidence_threshold": 1.0, "classes": "0,car"},
+    ]
+    assert nodes["flow_node"].parameters[1]["preset"] == "fast"
+    assert nodes["camera_node"].parameters[1] == {"video": "0"}
+    assert nodes["camera_node"].environment["FASTDDS_DEFAULT_PROFILES_FILE"].endswith("fastdds.xml")
+
+
+def test_launch_mistakes():
+    with pytest.raises(UsageError, match="`precision` is 'fp64'"):
+        planned(precision="fp64")
+    with pytest.raises(UsageError, match="Check `config`"):
+        planned(config="nowhere.yaml")
+    assert misspellings({"modle": "x", "robot_description": "y"}) == [
+        "There is no argument `modle`. Did you mean 'model'?"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("environment", "variable", "on_loopback"),
+    [
+        ({"ROS_DISTRO": "humble", "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, "FASTRTPS", False),
+        ({"ROS_DISTRO": "humble", "ROS_LOCALHOST_ONLY": "1"}, "FASTRTPS", True),
+        ({"ROS_DISTRO": "kilted"}, "FASTDDS", False),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, "FASTDDS", True),
+    ],
+)
+def test_the_dds_profile(environment, variable, on_loopback):
+    profile = transport_environment(environment)[f"{variable}_DEFAULT_PROFILES_FILE"]
+    texts = [text.strip() for text in ElementTree.parse(profile).getroot().itertext()]
+    assert {str(64 << 20), "UDPv4"} <= set(texts)
+    assert ("127.0.0.1" in texts) == on_loopback
+
+
+def test_the_users_own_environment_wins():
+    own = {"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml", "MALLOC_TRIM_THRESHOLD_": "1"}
+    assert list(transport_environment(own)) == ["MALLOC_MMAP_THRESHOLD_"]
+
+
+def test_the_shipped_config_holds_the_defaults():
+    with open(CONFIG) as file:
+        values = yaml.safe_load(file)["/**"]["ros__parameters"]
+    options = all_options()
+    assert {n: options[n].parse(v) for n, v in values.items()} == {
+        n: options[n].default for n in values
+    }
