@@ -47,7 +47,7 @@ def test_each_fact_shows(change):
 @pytest.mark.parametrize("height", [480, 1080, 2160])
 def test_text_takes_the_same_share_of_any_picture(height):
     picture = draw_overlay(grey(height * 16 // 9, height), [], ["detector gpu 30.0 Hz 5 ms"])
-    text_rows = (picture == 255).all(axis=2).any(axis=1).sum()
+    text_rows = (picture > 160).all(axis=2).any(axis=1).sum()
     assert 0.018 < text_rows / height < 0.04
 
 

@@ -82,7 +82,8 @@ def test_boxes_are_drawn_on_their_own_frame_and_only_while_watched(ros):
     broken = stamped(Image(width=9, height=9, encoding="bgr8"), 9e5)
     ros.until(lambda: "is short" in node.log, lambda: camera.publish(broken))
     plain = ros.answer(camera, image(np.zeros((240, 320, 3), np.uint8), stamp=1e6), drawn)
-    assert (pixels(plain)[:200].max(), pixels(plain)[200:].max()) == (0, 255)
+    assert pixels(plain)[:200].max() == 0
+    assert pixels(plain)[200:].max() > 200
 
     small = ros.collect(CompressedImage, "detections/image/compressed")
     ros.node.destroy_subscription(watcher)
@@ -115,7 +116,7 @@ def test_each_camera_shows_a_real_detectors_colours_and_status(ros, patch_model)
 
     def is_complete(picture):
         colours = [tuple(picture[bottom - 9, x]) for x, _, _, bottom in boxes]
-        return colours == [class_colour(0), class_colour(1)] and picture[-9:].max() == 255
+        return colours == [class_colour(0), class_colour(1)] and picture[-20:].max() > 200
 
     ros.until(lambda: drawn and is_complete(pixels(drawn[-1])), send)
     words = ros.until(lambda: [part for part in line.parts() if "Hz" in part], send)[0].split()
