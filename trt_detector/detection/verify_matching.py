@@ -1,0 +1,55 @@
+"""Measures how closely two detectors' candidates agree, however low their scores are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Sequence
+
+import numpy as np
+
+from trt_detector.core.boxes import iou_matrix
+from trt_detector.core.detections import Detections
+from trt_detector.detection.selection import suppress
+
+_LEADERS, _LEADER_IOU = 20, 0.45
+_LOGIT_WIDTH = 2.0  # Scores this far apart in log-odds keep 1/e of their credit.
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One row for each leading box of one detector."""
+
+    scores: np.ndarray
+    credits: np.ndarray  # 0 to 1: how closely the other detector has the same box
+    offsets: np.ndarray  # (N, 4): from this box's edges to its partner's; NaN without a close one
+
+    @classmethod
+    def join(cls, parts: Sequence[Matches]) -> Matches:
+        parts = [cls(np.zeros(0), np.zeros(0), np.zeros((0, 4))), *parts]
+        return cls(*map(np.concatenate, zip(*((p.scores, p.credits, p.offsets) for p in parts))))
+
+
+def match(ours: Detections, theirs: Detections, lowest: float, resolution: float) -> Matches:
+    """Seek our best boxes above `lowest` among all their candidates, taken before NMS.
+
+    Noise changes which of two rivals wins an NMS, but not that both exist. Scores that differ by
+    less than `resolution` count as nearly equal, and a box that is missing as one of score 0.
+    """
+    leaders = suppress(ours[ours.scores > lowest], _LEADER_IOU, _LEADERS)
+
+    def likeness(scores: np.ndarray) -> np.ndarray:
+        gaps = _logits(leaders.scores, resolution)[:, None] - _logits(scores, resolution)
+        return np.exp(-((gaps / _LOGIT_WIDTH) ** 2))
+
+    same_class = leaders.class_ids[:, None] == theirs.class_ids
+    credits = iou_matrix(leaders.xyxy, theirs.xyxy) * same_class * likeness(theirs.scores)
+    best = credits.max(axis=1, initial=0)
+    offsets = np.full((len(leaders), 4), np.nan)
+    for row in np.flatnonzero(best > 0.3):
+        offsets[row] = theirs.xyxy[credits[row].argmax()] - leaders.xyxy[row]
+    return Matches(leaders.scores, np.maximum(best, likeness(np.zeros(1))[:, 0]), offsets)
+
+
+def _logits(scores: np.ndarray, resolution: float) -> np.ndarray:
+    scores = np.minimum(scores.astype(np.float64), 0.98)  # Near 1, log-odds say nothing of use.
+    return np.log((scores + resolution) / (1 - scores))
