@@ -31,11 +31,11 @@ SCENE, _ = patch_scene(scale=1)  # 'red' scores 0.993 in it, and 'blue' 0.982
 RED_ONLY = np.where(np.arange(64)[:, None] < 32, SCENE, 90).astype(np.uint8)
 DEVICE = "detector_node: device"
 PATIENT = 60
+TIMEOUTS = (1.5, 4, 16)
 
 
 def examine(ros, timeout=PATIENT, duration=0.3, namespace=None, root=Path("/"), **given):
-    namespace = ros.namespace if namespace is None else namespace
-    how = CheckupSettings(namespace=namespace, duration=duration, timeout=timeout)
+    how = CheckupSettings(namespace or ros.namespace, duration, timeout)
     return run_checkup(how, given, root=root)
 
 
@@ -43,16 +43,18 @@ def finding_of(report, fault):
     return next((finding for finding in report.findings if finding.fault == fault), None)
 
 
-def diagnose(ros, fault, verdict="failure", is_shown=lambda finding: True, **arguments):
+def diagnose(
+    ros, fault, verdict="failure", is_shown=lambda finding: True, duration=0.3, **arguments
+):
     """Something absent makes doctor wait out its time-out, so that starts short and grows."""
-    for timeout in (1, 4, 16):
-        report = examine(ros, timeout, **arguments)
+    for attempt, timeout in enumerate(TIMEOUTS):
+        report = examine(ros, timeout, timeout / 2 if attempt else duration, **arguments)
         finding = finding_of(report, fault)
         cause = finding if verdict == "failure" else None
         is_found = finding and finding.verdict == verdict and report.first_cause is cause
         if is_found and is_shown(finding):
             return finding
-    return pytest.fail("\n".join(map(str, report.findings)))
+    return pytest.fail("\n".join(str(each) for each in report.findings if each.fault) or "No fault")
 
 
 def faults(report):
@@ -109,10 +111,10 @@ def shared_robot(tmp_path_factory):
 def robot(shared_robot):
     """An active detector_node. What a test changes in it is put back."""
     yield shared_robot
-    values = {"confidence_threshold": 0.25, "classes": ""}
-    values.update(model=shared_robot.model, image_reliability="auto")
-    is_restored = shared_robot.set("detector_node", **values).successful
-    if not is_restored or state_of(shared_robot) != "active":
+    values = {"confidence_threshold": 0.25, "classes": "", "image_reliability": "auto"}
+    values["model"] = shared_robot.model
+    results = [shared_robot.set("detector_node", **{name: values[name]}) for name in values]
+    if not all(result.successful for result in results) or state_of(shared_robot) != "active":
         reconfigure(shared_robot, **values)
 
 
@@ -154,10 +156,9 @@ def test_the_camera_is_on_another_topic(robot):
     assert finding.message == f"Nothing publishes {robot.namespace}/image_raw."
 
 
-def test_the_topic_carries_no_images(ros, patch_model):
-    start_detector(ros, patch_model)
-    with publisher_of(ros, String):
-        assert "std_msgs/msg/String" in diagnose(ros, "not_an_image_topic").message
+def test_the_topic_carries_no_images(robot):
+    with publisher_of(robot, String):
+        assert "std_msgs/msg/String" in diagnose(robot, "not_an_image_topic").message
 
 
 def test_a_silent_camera(robot):
@@ -260,7 +261,7 @@ def test_a_subscriber_that_cannot_get_the_detections(robot):
     with camera(robot):
         finding = diagnose(robot, "subscriber_mismatch", "warning")
     robot.node.destroy_subscription(subscription)
-    assert f"{robot.namespace}/probe cannot" in finding.message
+    assert "volatile durability" in finding.fix
 
 
 def test_the_model_file_is_no_longer_the_one_that_runs(robot, tmp_path):
@@ -274,7 +275,7 @@ def test_the_model_file_is_no_longer_the_one_that_runs(robot, tmp_path):
         save(green_finder, tmp_path)
         assert diagnose(robot, "node_misses_boxes", "warning").facts["score"] > 0.9
         os.remove(path)
-        assert "active all the same" in diagnose(robot, "bad_model", "warning").message
+        assert "loaded all the same" in diagnose(robot, "bad_model", "warning").message
 
 
 def test_each_state_short_of_active(robot):
@@ -311,7 +312,7 @@ def test_without_a_node_the_flags_are_tried_on_the_camera(ros, patch_model):
     given = {"model": patch_model, "image_topics": "eye/image", "confidence_threshold": 0.999}
     with camera(ros, topic="eye/image"):
         wanted = ["no_node", "threshold_hides_all"]
-        assert any(faults(examine(ros, timeout, **given)) == wanted for timeout in (1, 4, 16))
+        assert any(faults(examine(ros, timeout, **given)) == wanted for timeout in TIMEOUTS)
 
 
 # The node does as the file says: `failure` raises, and `stall` lasts for as long as the file does.
@@ -385,7 +386,7 @@ def test_an_inactive_flow_node_only_warns(robot):
 
 def test_several_detectors(robot, ros, patch_model, capsys):
     start_detector(ros, patch_model)
-    assert any(main(["doctor", f"--timeout={timeout}"]) == 2 for timeout in (1, 4, 16))
+    assert any(main(["doctor", f"--timeout={timeout}"]) == 2 for timeout in TIMEOUTS)
     assert robot.namespace in capsys.readouterr().err.splitlines()[-1]
 
     ros.start("detector_node", model=patch_model, device="cpu")

@@ -40,7 +40,7 @@ class CheckupSettings(Settings):
     namespace: str = option("", Namespace(), "Which detector to check, if several run.")
     duration: float = option(3.0, Number(0.1, 600), "Seconds to listen to the camera.")
     timeout: float = option(
-        5.0, Number(0.1, 600), "Seconds to wait for a node, an answer or a first message."
+        8.0, Number(0.1, 600), "Seconds to wait for a node, an answer or a first message."
     )
 
 
@@ -62,7 +62,7 @@ def run_checkup(
         else:
             model_findings, detector = check_model(settings, resources)
             local += model_findings
-        if system is not None and system.is_detecting:
+        if system and system.detector and system.detector.state in ("active", "inactive"):
             local = [_overruled(finding) for finding in local]
         findings = [origin, *local, ros]
         if system is not None:
@@ -116,10 +116,10 @@ def _settings_in_use(
 
 
 def _overruled(finding: Finding) -> Finding:
-    """An active node has its model and its device, whatever this shell can reach."""
+    """A configured node has its model and its device, whatever this shell can reach."""
     if finding.verdict is not Verdict.FAILURE:
         return finding
-    note = "The node is active all the same: it may have another host, folder or environment."
+    note = "The node has loaded all the same: it may have another host, folder or environment."
     return dataclasses.replace(
         finding, verdict=Verdict.WARNING, message=f"{finding.message} {note}"
     )

@@ -26,6 +26,10 @@ class SeenNode:
     diagnostics: dict[str, Diagnostic] = field(default_factory=dict)
 
     @property
+    def base_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
     def namespace(self) -> str:
         return self.name.rpartition("/")[0] or "/"
 

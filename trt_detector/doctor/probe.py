@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import time
 from typing import Any, Callable, Sequence
@@ -32,14 +31,14 @@ from trt_detector.nodes.settings import DetectorNodeSettings
 from trt_detector.nodes.transport import transport_environment
 
 _SPIN = 0.02
-_CENSUS = 2.0  # seconds in which every node should have shown itself
+_CENSUS = 3.5  # seconds for every node to show itself; Fast DDS repeats its news every 3
 _RESEND_PERIOD = 0.5
 
 
 class Probe:
     def __init__(self, resources: contextlib.ExitStack, timeout: float) -> None:
         """`timeout` limits each wait: for a node, an answer, a topic or a first message."""
-        self._timeout = timeout
+        self._timeout, self._started = timeout, time.monotonic()
         os.environ.update(transport_environment(os.environ))  # to receive as the nodes do
         context = rclpy.Context()
         try:
@@ -87,9 +86,12 @@ class Probe:
     def watch(self, system: SeenSystem, settings: DetectorNodeSettings, duration: float) -> None:
         """Listen to the cameras and the detections."""
         topics = self._camera_topics(system, settings.image_topics)
-        self._wait(lambda: all(map(self._node.count_publishers, topics)))
+        # Discovery has been going on since the start.
+        left = self._started + self._timeout - time.monotonic()
+        self._wait(lambda: all(map(self._node.count_publishers, topics)), left)
+        results = self._output_topics(system, settings)
         cameras = [CameraWatcher(self._node, topic) for topic in topics]
-        outputs = [OutputWatcher(self._node, topic) for topic in self._output_topics(system)]
+        outputs = [OutputWatcher(self._node, topic) for topic in results]
         live = [camera.seen for camera in cameras if camera.seen.publishers]
         self._wait(lambda: all(camera.sent for camera in live))
         if any(camera.sent for camera in live):
@@ -109,10 +111,11 @@ class Probe:
         ]
         if system.detector is not None:
             detector = system.detector
-            detector.copies = self._node_names().count(detector.name)
+            listed = self._node.get_node_names_and_namespaces()
+            detector.copies = listed.count((detector.base_name, detector.namespace))
             detector.diagnostics = self._diagnostics.get(detector.name, {})
             flow = full_name(detector.namespace, "flow_node")
-            system.flow = self._meet(flow) if flow in self._node_names() else None
+            system.flow = self._meet(flow) if flow in self._lifecycle_nodes() else None
 
     def _wait(self, condition: Callable[[], object], seconds: float | None = None) -> None:
         deadline = time.monotonic() + (self._timeout if seconds is None else seconds)
@@ -131,9 +134,10 @@ class Probe:
                 statuses[subject] = Diagnostic(level, status.message, values)
         self._diagnostics.update(by_node)
 
-    def _node_names(self) -> list[str]:
-        listed = self._node.get_node_names_and_namespaces()
-        return [full_name(namespace, name) for name, namespace in listed]
+    def _lifecycle_nodes(self) -> set[str]:
+        """Services are often discovered seconds before the names of their nodes."""
+        services = (name.rpartition("/") for name, _ in self._node.get_service_names_and_types())
+        return {node for node, _, service in services if service == "get_state"}
 
     def _detectors(self) -> list[str]:
         """One that was given another name shows itself by its diagnostics, once it is loaded."""
@@ -142,7 +146,7 @@ class Probe:
             for name, statuses in self._diagnostics.items()
             if "device" in statuses and {"state", "head"} <= set(statuses["device"].values)
         }
-        names = set(self._node_names())
+        names = self._lifecycle_nodes()
         return sorted(name for name in names if name.endswith("/detector_node") or name in renamed)
 
     def _meet(self, name: str) -> SeenNode:
@@ -184,26 +188,28 @@ class Probe:
             subscriptions = self._node.get_subscriber_names_and_types_by_node
             if topics := told or _topics_of(subscriptions, detector, list(IMAGE_TYPES)):
                 return topics
-        name = detector.name.rpartition("/")[2] if detector else "detector_node"
-        namespace = detector.namespace if detector else system.namespace or "/"
-        return [expand_topic_name(topic, name, namespace) for topic in image_topics]
+        node = detector or SeenNode(full_name(system.namespace or "/", "detector_node"))
+        return [expand_topic_name(topic, node.base_name, node.namespace) for topic in image_topics]
 
-    def _output_topics(self, system: SeenSystem) -> list[str]:
-        if system.detector is None or not system.is_detecting:
+    def _output_topics(self, system: SeenSystem, settings: DetectorNodeSettings) -> list[str]:
+        node = system.detector
+        if node is None or not system.is_detecting:
             return []
-        topics = functools.partial(
-            _topics_of,
-            self._node.get_publisher_names_and_types_by_node,
-            system.detector,
-            ["vision_msgs/msg/Detection2DArray"],
-        )
-        self._wait(topics)
-        return topics()
+        names = [settings.output_topic(camera, "detections") for camera in settings.image_topics]
+        usual = [expand_topic_name(name, node.base_name, node.namespace) for name in names]
+
+        def published() -> list[str]:
+            query = self._node.get_publisher_names_and_types_by_node
+            own = _topics_of(query, node, ["vision_msgs/msg/Detection2DArray"])
+            return own or (usual if all(map(self._node.count_publishers, usual)) else [])
+
+        self._wait(published)
+        return published() or usual
 
 
 def _topics_of(query: Callable[[str, str], Any], node: SeenNode, types: Sequence[str]) -> list[str]:
     try:
-        listed = query(node.name.rpartition("/")[2], node.namespace)
-    except RuntimeError:  # The node has just left.
+        listed = query(node.base_name, node.namespace)
+    except RuntimeError:  # Its name is not discovered yet.
         return []
     return sorted(topic for topic, its_types in listed if set(its_types) & set(types))

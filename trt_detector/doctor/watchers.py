@@ -38,7 +38,7 @@ def image_publishers(node: Any, topic: str) -> list[Any]:
 
 def _owner(endpoint: Any) -> str:
     is_known = "_UNKNOWN_" not in endpoint.node_name + endpoint.node_namespace
-    return full_name(endpoint.node_namespace, endpoint.node_name) if is_known else "a DDS program"
+    return full_name(endpoint.node_namespace, endpoint.node_name) if is_known else "an unnamed node"
 
 
 class CameraWatcher:
@@ -85,6 +85,10 @@ class CameraWatcher:
     def finish(self) -> SeenCamera:
         seen = self.seen
         seen.seconds = time.monotonic() - self._started
+        # By now more nodes' names are known.
+        names = sorted(map(_owner, image_publishers(self._node, seen.topic)))
+        if seen.publishers and names:
+            seen.publishers = names
         for subscription in self._subscriptions:
             self._node.destroy_subscription(subscription)
         if self._last:
