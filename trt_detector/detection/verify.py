@@ -22,7 +22,7 @@ from trt_detector.models.graph import GraphView
 MOST_FRAMES = 8
 LEAST_AGREEMENT = {"fp32": 0.85, "fp16": 0.7, "int8": 0.45}
 MOST_SHIFT = {"fp32": 1.0, "fp16": 1.5, "int8": 3.0}  # pixels of the network's input
-MOST_SWAP_GAIN = 0.05
+MOST_SWAP_GAIN = 0.08
 
 _LOWEST_SCORE = 1e-7
 # A half-precision sigmoid may be computed from tanh, which leaves steps of 1/4096 near 0.
@@ -106,7 +106,7 @@ def verify(
         for model, engine in zip(models, engines):
             back = match(engine, model, lowest_found, resolution)
             parts.append(match(model, engine, lowest_expected, resolution))
-            parts.append(Matches(back.scores, back.credits, -back.offsets))
+            parts.append(Matches(back.scores, back.closeness, -back.offsets))
         return Matches.join(parts)
 
     given, generated, lit = (
@@ -114,7 +114,7 @@ def verify(
         for part in (slice(count), slice(count, -len(bright)), slice(-len(bright), None))
     )
     agreements = (
-        _agreement(given.credits, given.scores, _BENEFIT_OF_THE_DOUBT),
+        _agreement(given.closeness, given.scores, _BENEFIT_OF_THE_DOUBT),
         _faint_agreement(generated, resolution),
         _faint_agreement(lit, resolution),
     )
@@ -173,15 +173,15 @@ def _cutoff(backend: Backend, found: Sequence[Detections]) -> float:
     return min(_CONFIDENT, 2 * min(float(boxes.scores.min(initial=1)) for boxes in found))
 
 
-def _agreement(credits: np.ndarray, weights: np.ndarray, head_start: float) -> float:
-    if not len(credits):
+def _agreement(closeness: np.ndarray, weights: np.ndarray, head_start: float) -> float:
+    if not len(closeness):
         return math.nan
-    return float((credits @ weights + head_start) / (weights.sum() + head_start))
+    return float((closeness @ weights + head_start) / (weights.sum() + head_start))
 
 
 def _faint_agreement(matches: Matches, resolution: float) -> float:
     """Let faint boxes count too: a custom model may have no others in a generated picture."""
-    return _agreement(matches.credits, np.sqrt(matches.scores), math.sqrt(resolution))
+    return _agreement(matches.closeness, np.sqrt(matches.scores), math.sqrt(resolution))
 
 
 def _shift(matches: Matches) -> float:

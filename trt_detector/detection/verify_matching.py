@@ -20,13 +20,13 @@ class Matches:
     """One row for each leading box of one detector."""
 
     scores: np.ndarray
-    credits: np.ndarray  # 0 to 1: how closely the other detector has the same box
+    closeness: np.ndarray  # 0 to 1: how closely the other detector has the same box
     offsets: np.ndarray  # (N, 4): from this box's edges to its partner's; NaN without a close one
 
     @classmethod
     def join(cls, parts: Sequence[Matches]) -> Matches:
         parts = [cls(np.zeros(0), np.zeros(0), np.zeros((0, 4))), *parts]
-        return cls(*map(np.concatenate, zip(*((p.scores, p.credits, p.offsets) for p in parts))))
+        return cls(*map(np.concatenate, zip(*((p.scores, p.closeness, p.offsets) for p in parts))))
 
 
 def match(ours: Detections, theirs: Detections, lowest: float, resolution: float) -> Matches:
@@ -42,11 +42,11 @@ def match(ours: Detections, theirs: Detections, lowest: float, resolution: float
         return np.exp(-((gaps / _LOGIT_WIDTH) ** 2))
 
     same_class = leaders.class_ids[:, None] == theirs.class_ids
-    credits = iou_matrix(leaders.xyxy, theirs.xyxy) * same_class * likeness(theirs.scores)
-    best = credits.max(axis=1, initial=0)
+    closeness = iou_matrix(leaders.xyxy, theirs.xyxy) * same_class * likeness(theirs.scores)
+    best = closeness.max(axis=1, initial=0)
     offsets = np.full((len(leaders), 4), np.nan)
     for row in np.flatnonzero(best > 0.3):
-        offsets[row] = theirs.xyxy[credits[row].argmax()] - leaders.xyxy[row]
+        offsets[row] = theirs.xyxy[closeness[row].argmax()] - leaders.xyxy[row]
     return Matches(leaders.scores, np.maximum(best, likeness(np.zeros(1))[:, 0]), offsets)
 
 
