@@ -45,6 +45,7 @@ def test_an_unknown_operator_is_named():
         build(describe_model(proto, "odd.onnx"))
 
 
-def test_int8_is_refused_without_scales():
-    with pytest.raises(UsageError, match="Set `calibration`"):
+def test_int8_is_refused_without_scales_or_support():
+    fix = "Set `calibration`" if load_tensorrt().has_int8 else "Upgrade to 1.7"
+    with pytest.raises(UsageError, match=fix):
         build(describe_model(patch_finder(), ""), precision="int8")

@@ -161,7 +161,8 @@ class Probe:
         parameters = [
             Parameter(name, value=value).to_parameter_msg() for name, value in values.items()
         ]
-        return self.call(SetParameters, f"{node}/set_parameters", parameters=parameters).results[0]
+        results = self.call(SetParameters, f"{node}/set_parameters", parameters=parameters).results
+        return min(results, key=lambda result: result.successful)
 
     def transition(self, node, name):
         transition = Transition(label=name)

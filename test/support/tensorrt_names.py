@@ -17,6 +17,7 @@ ENUMS = [
 CLASSES = [
     "Builder",
     "EngineInspector",
+    "IAlgorithmSelector",
     "IBuilderConfig",
     "ICudaEngine",
     "IExecutionContext",

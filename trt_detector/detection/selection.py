@@ -52,7 +52,7 @@ def select(head: Head, outputs: Sequence[np.ndarray], selection: Selection) -> D
     )
     found = found[np.array(selection.wanted)[found.class_ids]]
     found = found[np.argsort(-found.scores, kind="stable")]
-    if not head.needs_nms:
+    if not head.needs_nms or selection.nms_threshold >= 1:
         return found[: selection.max_detections]
     return suppress(found, selection.nms_threshold, selection.max_detections)
 

@@ -96,7 +96,7 @@ def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str, progress: P
         if recipe.for_dla:  # Fail, rather than convert the formats on the GPU unnoticed.
             config.set_flag(api.trt.BuilderFlag.DIRECT_IO)
 
-    timings = CacheEntry("timings", recipe.machine)
+    timings = CacheEntry("timings", recipe.timings_identity)
     timing_cache = None if api.is_rtx else _attach_timings(config, timings.read() or b"")
     api.take_errors()
     with calibrating(recipe, config) if recipe.has_calibrator else contextlib.nullcontext():

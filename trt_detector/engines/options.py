@@ -59,7 +59,7 @@ class EngineOptions(Settings):
         0, Integer(0, 1 << 20), "The most scratch memory for a layer; 0 is TensorRT's default."
     )
     optimization_level: int = option(
-        3, Integer(0, 5), "Lower builds sooner, and higher may run faster. From TensorRT 8.6."
+        3, Integer(0, 5), "Lower builds sooner, and higher may run faster."
     )
     library_tactics: bool = option(False, Flag(), "Let TensorRT 8 and 10 try cuDNN and cuBLAS.")
     layer_precisions: tuple[str, ...] = option(

@@ -25,6 +25,10 @@ def check_precision(recipe: Recipe) -> None:
         raise UsageError(
             "The DLA has no fp32. Set `precision` to fp16 or int8, or `device` to gpu."
         )
+    if options.precision == "int8" and not api.has_int8:
+        raise UsageError(
+            f"{api.name} has no int8 convolution. Upgrade to 1.7, or set `precision` to fp16."
+        )
     if recipe.is_quantised and not api.is_strongly_typed:
         if recipe.for_dla:
             raise UsageError(

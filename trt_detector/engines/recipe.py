@@ -85,6 +85,12 @@ class Recipe:
         gpu = self.gpu and [self.gpu.info.name, *self.gpu.info.compute_capability]
         return {"tensorrt": self.api.name, "gpu": gpu}
 
+    @property
+    def timings_identity(self) -> dict[str, Any]:
+        """A hasty build's choices must not be taken for the best by a thorough one."""
+        level = self.options.optimization_level
+        return {**self.machine, **({"level": level} if level < 3 else {})}
+
     @cached_property
     def model_digest(self) -> str:
         return sha256(self.model.proto.SerializeToString(deterministic=True))

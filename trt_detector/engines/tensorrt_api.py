@@ -55,6 +55,7 @@ class TensorRt:
         # Whether the ONNX types set the precision, in place of builder flags.
         self.is_strongly_typed = self.is_rtx or self.version >= (11, 0)
         self.newest_opset = 17 if not self.is_rtx and self.version < (10,) else 99
+        self.has_int8 = not self.is_rtx or self.version >= (1, 7)
         self._errors: collections.deque[str] = collections.deque(maxlen=3)
         self.logger = _make_logger(module, self._errors.append)
         if not self.is_rtx:
@@ -109,8 +110,8 @@ class TensorRt:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mib << 20)
         if hasattr(config, "builder_optimization_level"):
             config.builder_optimization_level = options.optimization_level
-        elif options.optimization_level != EngineOptions.optimization_level:
-            log.warning("%s has no `optimization_level`, so it is ignored.", self.name)
+        else:
+            _imitate_level(trt, config, options.optimization_level)
         if hasattr(trt, "IProgressMonitor"):
             config.progress_monitor = _make_monitor(trt, progress)
         if not self.is_strongly_typed:
@@ -176,6 +177,29 @@ class Contexts:
 
     def compiled_kernels(self) -> bytes:
         return b"" if self._cache is None else bytes(self._cache.serialize())
+
+
+def _imitate_level(trt: Any, config: Any, level: int) -> None:
+    """TensorRT 8.5 has no levels, but has the shortcuts that the lower ones stand for."""
+
+    class FirstOfEachKind(trt.IAlgorithmSelector):
+        def select_algorithms(self, context: Any, choices: list[Any]) -> list[int]:
+            first: dict[tuple[Any, ...], int] = {}
+            for index, choice in enumerate(choices):
+                ends = map(choice.get_algorithm_io_info, range(context.num_inputs + 1))
+                formats = [(int(end.dtype), int(end.tensor_format)) for end in ends]
+                first.setdefault((choice.algorithm_variant.implementation, *formats), index)
+            return list(first.values())
+
+        def report_algorithms(self, contexts: Any, choices: Any) -> None:
+            pass
+
+    if level <= 2:
+        config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)
+    if level <= 1:
+        config.avg_timing_iterations = 1
+    if level == 0:
+        config.algorithm_selector = FirstOfEachKind()
 
 
 def _make_monitor(trt: Any, progress: Progress) -> Any:

@@ -110,7 +110,11 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         return self._transition("clean up", self._clean_up)
 
     def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
-        return self._transition("shut down", self.stop)
+        return self._transition("shut down", self._finalize)
+
+    def _finalize(self) -> None:
+        self.stop()
+        self._phase = "finalized"
 
     def _transition(
         self, name: str, step: Callable[[], None], undo: Callable[[], None] = lambda: None
