@@ -6,10 +6,9 @@ import contextlib
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from trt_detector.core.encodings import find_encoding
 from trt_detector.core.errors import FrameError, UsageError, one_line
 from trt_detector.core.frame import Frame
-from trt_detector.imaging.pictures import decode_compressed, decode_mosaic
+from trt_detector.imaging.pictures import compressed_frame
 
 _BAG_SUFFIXES = (".bag", ".db3", ".mcap")
 _IMAGE, _COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
@@ -94,10 +93,4 @@ def _to_frame(message: Any) -> Frame:
     if message.__msgtype__ == _IMAGE:
         size, big_endian = (message.width, message.height), bool(message.is_bigendian)
         return Frame.from_buffer(message.data, *size, message.encoding, message.step, big_endian)
-    # image_transport writes "<raw encoding>; jpeg compressed <stored encoding>".
-    raw, _, stored = message.format.partition(";")
-    if "compressedDepth" in stored:
-        raise FrameError("The frame is a depth image. Use the camera's colour topic.")
-    if raw.startswith("bayer") and find_encoding(raw) and "bgr" not in stored:
-        return decode_mosaic(message.data, raw)
-    return Frame.from_array(decode_compressed(message.data))
+    return compressed_frame(message.data, message.format)

@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from trt_detector.core.encodings import find_encoding
 from trt_detector.core.errors import FrameError
 from trt_detector.core.files import read_bytes
 from trt_detector.core.frame import MAX_BYTES, Frame, check_size
@@ -32,10 +33,16 @@ def decode_compressed(buffer: Any, flags: int = cv2.IMREAD_COLOR) -> np.ndarray:
     return _decode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
-def decode_mosaic(buffer: Any, encoding: str) -> Frame:
-    """Decode a Bayer frame that was compressed as it came from the sensor."""
-    mosaic = decode_compressed(buffer, cv2.IMREAD_GRAYSCALE)
-    return Frame.from_buffer(mosaic, mosaic.shape[1], mosaic.shape[0], encoding)
+def compressed_frame(buffer: Any, described: str) -> Frame:
+    """Read the `data` and `format` of a sensor_msgs/CompressedImage."""
+    # image_transport writes "<raw encoding>; jpeg compressed <stored encoding>".
+    raw, _, stored = described.partition(";")
+    if "compressedDepth" in stored:
+        raise FrameError("The frame is a depth image. Use the camera's colour topic.")
+    if raw.startswith("bayer") and find_encoding(raw) and "bgr" not in stored:
+        mosaic = decode_compressed(buffer, cv2.IMREAD_GRAYSCALE)
+        return Frame.from_buffer(mosaic, mosaic.shape[1], mosaic.shape[0], raw)
+    return Frame.from_array(decode_compressed(buffer))
 
 
 def read_picture(path: str | os.PathLike[str]) -> np.ndarray:

@@ -17,21 +17,14 @@ from vision_msgs.msg import (
 
 from trt_detector.core.detections import Detections
 from trt_detector.core.encodings import find_encoding
-from trt_detector.core.errors import FrameError
 from trt_detector.core.frame import Frame
-from trt_detector.imaging.pictures import decode_compressed, decode_mosaic
+from trt_detector.imaging.pictures import compressed_frame
 from trt_detector.nodes.bridge import bridge_to_bgr
 
 
 def to_frame(message: Image | CompressedImage) -> Frame:
     if isinstance(message, CompressedImage):
-        # image_transport writes "<raw encoding>; jpeg compressed <stored encoding>".
-        raw, _, stored = message.format.partition(";")
-        if "compressedDepth" in stored:
-            raise FrameError("The frame is a depth image. Use the camera's colour topic.")
-        if raw.startswith("bayer") and find_encoding(raw) and "bgr" not in stored:
-            return decode_mosaic(message.data, raw)
-        return Frame.from_array(decode_compressed(message.data))
+        return compressed_frame(message.data, message.format)
     if find_encoding(message.encoding) is None:
         return Frame.from_array(bridge_to_bgr(message))
     return Frame.from_buffer(

@@ -54,10 +54,11 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         self._while_configured = contextlib.ExitStack()
         self._while_active = contextlib.ExitStack()
         self._throttle = Throttle()
-        self._latest_news = LatestMessage()
         self._settings_lock = threading.Lock()
         self.settings: S = Parameters(self, settings, self._change).read()
         self._diagnostics = Diagnostics(self, self._statuses)
+        # A lifecycle manager's `configure` holds up the executor, and with it the timer.
+        self._latest_news = LatestMessage(self._diagnostics.publish)
 
     def load(self, resources: contextlib.ExitStack) -> Loaded:
         """Make what `process` needs from `self.settings`, and enter it in `resources`."""

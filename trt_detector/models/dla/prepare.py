@@ -24,7 +24,6 @@ from trt_detector.models.dla.rewrites.slices import pool_stepped_slices, split_c
 from trt_detector.models.dla.rewrites.upsampling import upsample_with_resize
 from trt_detector.models.dla.static_graph import StaticGraph
 from trt_detector.models.graph import opset_of
-from trt_detector.models.heads.yolov5_raw import YoloV5Raw
 from trt_detector.models.model import Model, describe_model
 from trt_detector.models.opset import TENSORRT_8_5_OPSET, adapt_opset
 from trt_detector.models.options import ModelOptions
@@ -111,10 +110,8 @@ def _as_model(graph: StaticGraph, original: Model, cut: Cut) -> Model:
     proto.graph.initializer.sort(key=lambda weight: weight.name)  # Preparing twice changes nothing.
     proto.metadata_props.extend(original.proto.metadata_props)  # The licence is among them.
     options: dict[str, Any] = dataclasses.asdict(original.preprocessing)
-    options.update(labels=original.labels, head=cut.head.name, strides=cut.head.strides)
-    if isinstance(cut.head, YoloV5Raw):
-        options["scale_xy"] = cut.head.scale_xy
-        if not original.head.assumptions:  # Guessed anchors stay a guess, with its warning.
-            options["anchors"] = [str(side) for side in cut.head.anchors.ravel()]
+    options.update(cut.head.stored_options(), labels=original.labels, strides=cut.head.strides)
+    if original.head.assumptions:  # Guessed anchors stay a guess, with its warning.
+        options["anchors"] = ()
     store_options(proto, ModelOptions(**options))
     return describe_model(proto, original.name)
