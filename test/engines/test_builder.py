@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from support.data import model_path
 from support.tensorrt_double import VERSIONS
 from support.tiny_models import patch_finder, patch_scene, raw_patch_finder, save
 from trt_detector import Detector, Frame
@@ -24,6 +25,7 @@ from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines import build, progress
 from trt_detector.engines.batches import Profile, Profiles, choose_profile
 from trt_detector.engines.listing import read_engine_list
+from trt_detector.models.graph import attributes_of
 from trt_detector.models.model import load_model
 
 PICTURE, BOXES = patch_scene()
@@ -201,6 +203,48 @@ def test_a_calibration_cache_travels_without_the_frames(
     cache.write_text("TRT-8502-EntropyCalibration2\nanother_model: 3c010204\n")
     with pytest.raises(UsageError, match="no calibration cache of this model"):
         boxes_of(model, precision="int8", calibration_cache=cache)
+
+
+def test_int8_outlives_its_frames_and_an_unwritable_calibration_cache(jetson, frames, tmp_path):
+    jetson()
+    settings = {"precision": "int8", "calibration": frames}
+    model, cache = save(raw_patch_finder(), tmp_path), tmp_path / "scales"
+    boxes = boxes_of(model, calibration_cache=tmp_path / "no folder" / "scales", **settings)
+    assert boxes_of(model, calibration_cache=cache, **settings) == boxes
+    shutil.rmtree(frames)
+    assert boxes_of(model, calibration_cache=cache, **settings) == boxes
+    with pytest.raises(UsageError, match="calibrated for the GPU"):
+        boxes_of(model, device="dla:0", calibration_cache=cache, **settings)
+
+
+def test_the_calibrator_keeps_depthwise_convolutions_in_fp16(jetson, frames):
+    trt = jetson()
+    boxes_of(model_path("yolox-nano"), precision="int8", calibration=frames, verify=False)
+    network = trt.builds[0].network
+    held = {layer.name for layer in network._layers if layer.precision == trt.DataType.HALF}
+    nodes = network._proto.graph.node
+    depthwise = {node.name for node in nodes if attributes_of(node).get("group", 1) > 1}
+    assert len(depthwise) == 30
+    assert depthwise < held
+    assert len(held) == 30 + 9  # and the last convolutions
+
+
+def test_a_failed_rebuild_keeps_the_engine_and_a_stale_description_is_ignored(
+    jetson, patch_model, tmp_path
+):
+    trt, engine = jetson(), tmp_path / "a.engine"
+    flags = ["build", patch_model, "--device", "gpu", "-o", str(engine)]
+    assert main(flags) == 0
+    stale = (tmp_path / "a.engine.json").read_bytes()
+    trt.rejected_formats = ["LINEAR"]
+    assert main([*flags, "--force"]) == 2
+    assert boxes_of(patch_model) == BOXES.tolist()
+
+    trt.rejected_formats = []
+    assert main([*flags, "--batch", "2"]) == 0
+    (tmp_path / "a.engine.json").write_bytes(stale)
+    with Detector(engine) as detector:
+        assert detector.labels == ("0", "1")
 
 
 def test_a_bad_calibration_frame_fails_the_build(jetson, patch_model, frames):

@@ -13,6 +13,7 @@ from support.tensorrt_double import NAMES, VERSIONS
 from support.tensorrt_names import names_of
 from support.tiny_models import patch_scene, raw_patch_finder, save
 from trt_detector import Detector
+from trt_detector.cli.main import main
 from trt_detector.core.errors import DeviceUnavailableError, ModelError, UsageError
 from trt_detector.detection import devices
 from trt_detector.engines import dla
@@ -143,6 +144,33 @@ def test_an_engine_that_fell_back_wholly_does_not_pass_for_the_dla(jetson, model
         Detector(model, "dla:0")
 
 
+def test_auto_does_not_repeat_a_failed_dla_build(jetson, model):
+    trt = jetson()
+    trt.dla_takes_layers = False
+    for _ in range(2):
+        with Detector(model) as detector:
+            assert (detector.device, "no layer" in detector.warnings[0]) == ("gpu", True)
+    assert len(trt.builds) == 2
+    trt.dla_takes_layers = True
+    assert main(["build", model]) == 0
+    with Detector(model) as detector:
+        assert detector.device == "dla:0"
+
+
+def test_an_engine_that_is_wrong_in_native_formats_is_built_with_plain_ones(jetson, model):
+    def blind_if_native(proto):
+        if trt.builds[-1].formats[0] != "LINEAR":
+            next(node for node in proto.graph.node if node.op_type == "Relu").op_type = "Neg"
+        return proto
+
+    trt = jetson()
+    trt.distort = blind_if_native
+    for _ in range(2):
+        with Detector(model, "dla:0") as detector:
+            assert finds_the_patches(detector)
+    assert [build.formats[0] for build in trt.builds] == ["DLA_HWC4", "LINEAR"]
+
+
 def test_auto_steps_down_and_says_why(jetson, model, monkeypatch):
     trt = jetson(dla_cores=0)
     with Detector(model) as detector:
@@ -177,4 +205,5 @@ def test_placement_tells_dla_pieces_from_fused_gpu_layers(detailed):
     fused = [
         {"Name": "{ForeignNode[a]}", "LayerType": "Myelin"} if detailed else "{ForeignNode[a]}"
     ]
-    assert not read_placement(json.dumps({"Layers": fused})).dla_pieces
+    placement = read_placement(json.dumps({"Layers": fused}))
+    assert (placement.dla_pieces, placement.is_certain) == ((), detailed)

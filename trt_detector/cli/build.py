@@ -15,7 +15,7 @@ from trt_detector.core.errors import DeviceUnavailableError, TrtDetectorError, U
 from trt_detector.core.files import shipped_config
 from trt_detector.core.options import Integer, Text, option
 from trt_detector.detection.devices import devices_on_board, open_backends
-from trt_detector.detection.engine_backends import recipes_for
+from trt_detector.detection.engine_backends import open_built, recipes_for
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines.batches import MAX_BATCH
 from trt_detector.engines.listing import read_engine_list
@@ -110,9 +110,11 @@ def _build(settings: BuildSettings, force: bool) -> dict[str, Any]:
 
 def _build_on(settings: BuildSettings, model: Model, force: bool, start: float) -> dict[str, Any]:
     recipe = recipes_for(model, settings, settings.device, settings.cameras)[0]
-    if force:
-        (built_entry(recipe) or engine_entry(recipe)).remove()
     was_cached = built_entry(recipe) is not None
+    if force and was_cached:
+        open_built(recipe, model, settings, None, rebuild=True).close()
+    elif was_cached and settings.verify_frames:
+        log.warning("The cached engine is not verified again; --force builds and verifies it.")
     # Running it once also compiles our kernels, so that the node's first start is quick.
     for backend in open_backends(model, settings, cameras=settings.cameras).backend:
         backend.close()
@@ -128,7 +130,7 @@ def _build_on(settings: BuildSettings, model: Model, force: bool, start: float) 
         "model": model.name,
         "device": settings.device,
         "precision": settings.precision,
-        "state": "cached" if was_cached else "built",
+        "state": "cached" if was_cached and not force else "built",
         "seconds": time.monotonic() - start,
         "path": settings.output or str(entry.path),
     }

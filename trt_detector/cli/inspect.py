@@ -53,6 +53,8 @@ def _inspect_engine(settings: DetectorSettings, wants_json: bool) -> None:
         return
     _print_description(model)
     print(f"\nTensorRT's inspector reports {placement}.")
+    if not placement.is_certain:
+        print("It was built without detailed profiling, so a DLA piece may count as a GPU layer.")
     if placement.dla_pieces:
         kinds = zip(("DLA", "GPU", "reformat"), dataclasses.astuple(placement))
         print_table(["runs as", "layer"], [[kind, name] for kind, names in kinds for name in names])

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Sequence
 
 from trt_detector.core.devices import Opened, open_device
-from trt_detector.core.errors import TrtDetectorError, UsageError
+from trt_detector.core.errors import ModelError, TrtDetectorError, UsageError
 from trt_detector.detection.backend import Backend
 from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.engine_backends import backend_for, open_built, read_ready, recipes_for
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines.dla import board_has_dla
-from trt_detector.engines.store import built_entry, engine_entry
+from trt_detector.engines.store import built_entry, engine_entry, last_refusal
 from trt_detector.engines.tensorrt_api import load_tensorrt
 from trt_detector.gpu.discovery import gpu_is_present, open_gpu
 from trt_detector.imaging.upload import Uploads
@@ -33,6 +33,8 @@ def open_backends(
                 backends.append(opened.enter_context(CpuBackend(model, settings.onnx_providers)))
             else:
                 for recipe in recipes_for(model, settings, device, cameras):
+                    if settings.device == "auto" and (reason := last_refusal(recipe)):
+                        raise ModelError(f"{reason} `trt-detector build` tries it again.")
                     backend = open_built(recipe, model, settings, uploads)
                     backends.append(opened.enter_context(backend))
             return _warmed_up(backends, cameras, opened)
@@ -91,6 +93,8 @@ def engine_status(model: Model, settings: DetectorSettings, cameras: int = 1) ->
         if device == "cpu":
             return EngineStatus(device, None, True)
         recipe = recipes_for(model, settings, device, cameras)[0]
+        if settings.device == "auto" and (reason := last_refusal(recipe)):
+            raise ModelError(reason)
         built = built_entry(recipe)
         return EngineStatus(device, (built or engine_entry(recipe)).path, built is not None)
 

@@ -25,7 +25,7 @@ from trt_detector.engines.prepared import prepared_model
 from trt_detector.engines.ready import EngineFile
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.runner import TensorRtNetwork
-from trt_detector.engines.store import LoadedEngine, load_engine
+from trt_detector.engines.store import DisagreementError, LoadedEngine, load_engine
 from trt_detector.engines.tensorrt_api import load_tensorrt
 from trt_detector.gpu.discovery import open_gpu
 from trt_detector.gpu.stream import Stream
@@ -46,12 +46,24 @@ def recipes_for(
     if cores:
         with gpu.current():
             check_cores(api, cores)
-        model = prepared_model(model, settings.replace_mish)
+        model = _for_dla(model, settings)
+        if settings.batch:
+            log.warning("`batch` does not apply to the DLA, which takes frames in turn.")
     inputs = functools.partial(_calibration_inputs, model, settings)
     # The DLA has static shapes, so it takes a batch's frames in turn.
     return [Recipe(api, gpu, model, settings, core, SINGLE, inputs) for core in cores] or [
         Recipe(api, gpu, model, settings, None, _profiles(model, settings, cameras), inputs)
     ]
+
+
+def _for_dla(model: Model, settings: DetectorSettings) -> Model:
+    try:
+        return prepared_model(model, settings.replace_mish)
+    except ModelError as error:
+        if not (settings.plugins and settings.allow_gpu_fallback):
+            raise ModelError(f"{error} It can still run with `device` set to gpu.") from None
+        log.warning("A model with plugins goes to the DLA as it is. %s", error)
+        return model
 
 
 def _profiles(model: Model, settings: DetectorSettings, cameras: int) -> tuple[Profile, ...]:
@@ -71,7 +83,11 @@ def _calibration_inputs(model: Model, settings: DetectorSettings) -> Iterator[np
 
 
 def open_built(
-    recipe: Recipe, original: Model, settings: DetectorSettings, uploads: Uploads | None
+    recipe: Recipe,
+    original: Model,
+    settings: DetectorSettings,
+    uploads: Uploads | None,
+    rebuild: bool = False,
 ) -> CudaBackend:
     assert recipe.gpu is not None
     frames: Sequence[Frame] = ()
@@ -80,12 +96,12 @@ def open_built(
     check = functools.partial(_check, recipe, original, settings, frames)
     with recipe.gpu.current():
         try:
-            return backend_for(load_engine(recipe, check), recipe.model, settings, uploads)
+            return backend_for(load_engine(recipe, check, rebuild), recipe.model, settings, uploads)
         except NotBatchableError as error:
             if settings.batch:
                 raise
             log.warning("Frames go through the engine in turn. %s", error)
-    return open_built(recipe.for_one_picture(), original, settings, uploads)
+    return open_built(recipe.for_one_picture(), original, settings, uploads, rebuild)
 
 
 def backend_for(
@@ -116,17 +132,14 @@ def _check(
     except UsageError as error:  # A plugin's layer, or no ONNX Runtime on this board.
         log.warning("The engine cannot be compared with the float model. %s", error)
         return f"no: {error}"
-    if recipe.needs_scales and settings.calibration and not frames:
+    if recipe.calibrates and not frames:
         frames = sample_frames(settings.calibration, MOST_FRAMES, settings.bag_topic)
     with reference, backend_for(loaded, recipe.model, settings) as candidate:
         verdict = verify(candidate, reference, frames, settings.precision)
     if not verdict.passed:
-        fix = (
-            "Calibrate on frames like the robot's"
-            if recipe.needs_scales
-            else "Try `precision` fp32"
-        )
-        raise ModelError(
+        fix = "Set `device` to gpu" if recipe.for_dla else "Try `precision` fp32"
+        fix = "Calibrate on frames like the robot's" if recipe.needs_scales else fix
+        raise DisagreementError(
             f"The new {settings.precision} engine of {original.name} disagrees with the float "
             f"model, and is not kept: {verdict}. {fix}, or set `verify` to false to use it anyway."
         )
@@ -145,7 +158,7 @@ def read_ready(settings: DetectorSettings) -> tuple[str, Model, list[LoadedEngin
         if cores:
             check_cores(api, cores)
         engines = [file.load(api, core) for core in cores] or [file.load(api)]
-        built_for = "dla:0" if engines[0].placement.dla_pieces else "gpu"
+        built_for = "dla:0" if engines[0].on_dla else "gpu"
         device = built_for if settings.device == "auto" else settings.device
         if device[:3] != built_for[:3]:
             raise UsageError(

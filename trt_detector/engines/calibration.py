@@ -13,7 +13,7 @@ import onnx
 
 from trt_detector.core.cache import CacheEntry
 from trt_detector.core.errors import UsageError
-from trt_detector.core.files import save_as
+from trt_detector.core.files import save_as, user_path
 from trt_detector.engines.recipe import Recipe
 from trt_detector.gpu.stream import Stream
 from trt_detector.models.quantization import measure_ranges, quantize
@@ -36,12 +36,18 @@ def known_scales(recipe: Recipe) -> bytes:
 
 def export_scales(recipe: Recipe) -> None:
     """Write `calibration_cache`, with which another machine builds without the frames."""
-    options = recipe.options
-    if recipe.needs_scales and options.calibration and options.calibration_cache:
-        if scales := known_scales(recipe):
-            save_as(options.calibration_cache, scales)
-        else:
-            log.warning("The scales have left the cache. Build with --force to write them again.")
+    path = recipe.options.calibration_cache
+    if not (path and recipe.calibrates):
+        return
+    try:  # A good engine is not given up over this.
+        if not (scales := known_scales(recipe)):
+            raise UsageError(
+                "The scales have left the cache. Build with --force to find them again."
+            )
+        if not user_path(path).is_file() or user_path(path).read_bytes() != scales:
+            save_as(path, scales)
+    except (UsageError, OSError) as error:
+        log.warning("`calibration_cache` is not written. %s", error)
 
 
 def quantised(recipe: Recipe, proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -75,6 +81,11 @@ def calibrating(recipe: Recipe, config: Any) -> Iterator[None]:
     if stored and not (stored.startswith(b"TRT-") and _fits_the_model(recipe, stored)):
         raise _wrong_cache(recipe)
     uses_entropy = b"Entropy" in stored[:80] if stored else recipe.for_dla
+    if recipe.for_dla and not uses_entropy:
+        raise UsageError(
+            f"{recipe.options.calibration_cache} was calibrated for the GPU. Set `calibration` to "
+            "frames, to calibrate for the DLA."
+        )
     base = trt.IInt8EntropyCalibrator2 if uses_entropy else trt.IInt8MinMaxCalibrator
     inputs = iter(() if stored else _on_device(recipe))
     failures: list[Exception] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 from typing import Any, Sequence
 
-from trt_detector.core.errors import DeviceUnavailableError
+from trt_detector.core.errors import DeviceUnavailableError, ModelError
 from trt_detector.engines.formats import XAVIER
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.tensorrt_api import TensorRt
@@ -62,9 +62,7 @@ def configure_dla(recipe: Recipe, network: Any, config: Any) -> None:
     if options.allow_gpu_fallback:
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
         # Left to itself, TensorRT would put each scrap of an attention block on the DLA.
-        is_xavier = recipe.gpu is not None and recipe.gpu.info.compute_capability == XAVIER
-        prediction = predict(recipe.model)["xavier" if is_xavier else "orin"]
-        for_gpu = {layer.name for layer in prediction.gpu_layers}
+        for_gpu = _predicted_for_gpu(recipe)
         for layer in map(network.get_layer, range(network.num_layers)):
             if layer.name in for_gpu and not recipe.is_quantised:
                 config.set_device_type(layer, trt.DeviceType.GPU)
@@ -76,6 +74,15 @@ def configure_dla(recipe: Recipe, network: Any, config: Any) -> None:
     for pool, kib in pools.items():
         if kib:
             config.set_memory_pool_limit(pool, kib << 10)
+
+
+def _predicted_for_gpu(recipe: Recipe) -> set[str]:
+    is_xavier = recipe.gpu is not None and recipe.gpu.info.compute_capability == XAVIER
+    try:
+        prediction = predict(recipe.model)["xavier" if is_xavier else "orin"]
+    except ModelError:  # The prediction cannot run a plugin's layer.
+        return set()
+    return {layer.name for layer in prediction.gpu_layers}
 
 
 def use_native_formats(recipe: Recipe, network: Any, input_format: str) -> None:

@@ -53,7 +53,7 @@ class EngineOptions(Settings):
     )
     bag_topic: str = option("", Text("a topic, or empty"), "The images to take from a rosbag.")
     verify: bool = option(True, Flag(), "Compare each new engine with the float model on the CPU.")
-    verify_frames: str = option("", _FRAMES, "Frames for that comparison; else `calibration`.")
+    verify_frames: str = option("", _FRAMES, "Frames for that; for int8, else `calibration`.")
 
     workspace_mib: int = option(
         0, Integer(0, 1 << 20), "The most scratch memory for a layer; 0 is TensorRT's default."

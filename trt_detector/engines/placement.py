@@ -14,6 +14,7 @@ class EnginePlacement:
     dla_pieces: tuple[str, ...]
     gpu_layers: tuple[str, ...]
     reformats: tuple[str, ...]  # GPU kernels that only convert a tensor's format
+    is_certain: bool = True  # Names alone may not tell a DLA piece from fused GPU layers.
 
     def __str__(self) -> str:
         return (
@@ -45,4 +46,5 @@ def read_placement(report: str) -> EnginePlacement:
             reformats.append(name)
         else:
             on_gpu.append(name)
-    return EnginePlacement(tuple(pieces), tuple(on_gpu), tuple(reformats))
+    is_certain = has_dla_copies or all(kind or "ForeignNode" not in name for name, kind in layers)
+    return EnginePlacement(tuple(pieces), tuple(on_gpu), tuple(reformats), is_certain)

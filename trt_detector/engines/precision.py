@@ -10,12 +10,14 @@ import onnx
 
 from trt_detector.core.errors import UsageError
 from trt_detector.engines.recipe import Recipe
+from trt_detector.models.graph import GraphView
 from trt_detector.models.precision import (
     set_input_type,
     to_float16,
     to_float32,
     with_float16_ends,
 )
+from trt_detector.models.quantization.sites import int8_convolutions
 from trt_detector.models.shapes import has_varying_tensors
 
 
@@ -37,7 +39,7 @@ def check_precision(recipe: Recipe) -> None:
             )
         if options.precision != "int8":
             raise UsageError("The model is quantised (Q/DQ). Set `precision` to int8.")
-    if recipe.needs_scales and not (options.calibration or recipe.given_scales):
+    if recipe.needs_scales and not (recipe.calibrates or recipe.given_scales):
         raise UsageError(
             "int8 needs scales. Set `calibration` to frames from the robot, or `calibration_cache`."
         )
@@ -64,13 +66,12 @@ def constrain_precision(recipe: Recipe, network: Any, config: Any) -> None:
     trt, options = recipe.api.trt, recipe.options
     if recipe.api.is_strongly_typed or options.precision == "fp32":
         return
-    convolutions, tail = _last_layers(trt, network)
-    pinned = [(layer, "fp16") for layer in convolutions if recipe.needs_scales]
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    pinned = [(layer, "fp16") for layer in _hurt_by_int8(recipe, layers) if recipe.needs_scales]
     if recipe.needs_scales or has_varying_tensors(recipe.model.proto):
         # Boxes and scores cannot share an int8 scale, and an NMS shifts boxes past half's range.
         kinds = (trt.LayerType.ELEMENTWISE, trt.LayerType.ACTIVATION, trt.LayerType.CONCATENATION)
-        pinned += [(layer, "fp32") for layer in tail if layer.type in kinds]
-    layers = [network.get_layer(index) for index in range(network.num_layers)]
+        pinned += [(layer, "fp32") for layer in _decoder(trt, layers) if layer.type in kinds]
     for pattern, _, precision in (rule.rpartition(":") for rule in options.layer_precisions):
         matches = [layer for layer in layers if fnmatch.fnmatchcase(layer.name, pattern)]
         if not matches:
@@ -94,20 +95,31 @@ def _gives_floats(trt: Any, layer: Any) -> bool:
     return layer.get_output(0).dtype in (trt.DataType.FLOAT, trt.DataType.HALF)
 
 
-def _last_layers(trt: Any, network: Any) -> tuple[list[Any], list[Any]]:
-    """Return the head's last convolutions, and the other layers that feed no convolution."""
+def _hurt_by_int8(recipe: Recipe, layers: list[Any]) -> list[Any]:
+    """Return attention, and the convolutions that Q/DQ leaves out too: last and depthwise ones."""
+    kinds = recipe.api.trt.LayerType
+    safe = {node.output[0] for node in int8_convolutions(GraphView(recipe.model.proto.graph))}
+    return [
+        layer
+        for layer in layers
+        if layer.type in (kinds.MATRIX_MULTIPLY, kinds.SOFTMAX)
+        or (layer.type == kinds.CONVOLUTION and layer.get_output(0).name not in safe)
+    ]
+
+
+def _decoder(trt: Any, layers: list[Any]) -> list[Any]:
+    """Return the layers after the head's last convolutions."""
     feeds_a_convolution: set[str] = set()
-    convolutions: list[Any] = []
-    others: list[Any] = []
-    for layer in map(network.get_layer, reversed(range(network.num_layers))):
+    decoder = []
+    for layer in reversed(layers):
         outputs = {layer.get_output(index).name for index in range(layer.num_outputs)}
         inputs = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor]
-        is_convolution = layer.type == trt.LayerType.CONVOLUTION
-        is_last = not outputs & feeds_a_convolution
-        if is_last:
-            (convolutions if is_convolution else others).append(layer)
         # YOLOv8's DFL is a convolution too, of 16 bins into one number, but belongs to the decoder.
-        is_dfl = is_convolution and (inputs[0].shape[1], layer.get_output(0).shape[1]) == (16, 1)
-        if (is_convolution and not is_dfl) or not is_last:
+        is_body = layer.type == trt.LayerType.CONVOLUTION and (
+            (inputs[0].shape[1], layer.get_output(0).shape[1]) != (16, 1)
+        )
+        if is_body or outputs & feeds_a_convolution:
             feeds_a_convolution.update(tensor.name for tensor in inputs)
-    return convolutions, others
+        else:
+            decoder.append(layer)
+    return decoder

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
+from trt_detector.core.cache import sha256
 from trt_detector.core.errors import GpuError, ModelError
 from trt_detector.core.files import read_bytes, read_text, save_as, user_path
 from trt_detector.core.tensors import VARYING
@@ -20,6 +22,8 @@ from trt_detector.models.model import Model, describe_interface
 from trt_detector.models.onnx_file import MAX_MODEL_BYTES, diagnose
 from trt_detector.models.options import ModelOptions
 from trt_detector.models.shapes import ImageInput
+
+log = logging.getLogger(__name__)
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
@@ -35,7 +39,8 @@ def _sidecar(name: str) -> Path:
 
 def write_engine_file(name: str, plan: bytes, model: Model) -> None:
     save_as(name, plan)
-    save_as(_sidecar(name), stored.options_text(model.as_options()).encode())
+    description = {**json.loads(stored.options_text(model.as_options())), "engine": sha256(plan)}
+    save_as(_sidecar(name), json.dumps(description).encode())
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,11 @@ class EngineFile:
         if len(content) < 256 or content.lstrip()[:1] == b"<" or content.startswith(b"version "):
             raise ModelError(f"{name} is not a TensorRT engine: {diagnose(content)}.")
         if _sidecar(name).is_file():
-            metadata[stored.KEY] = read_text(_sidecar(name), "engine description")
+            description = read_text(_sidecar(name), "engine description")
+            if sha256(content) in description:
+                metadata[stored.KEY] = description
+            else:
+                log.warning("%s describes another engine, and is ignored.", _sidecar(name))
         return cls(name, content, metadata)
 
     def load(self, api: TensorRt, dla_core: int | None = None) -> LoadedEngine:
@@ -85,6 +94,10 @@ class EngineFile:
             raise ModelError(f"{self.name} does not take that `input_size`: {api.take_errors()}")
         outputs = [picture_spec(api, engine, context, n, count) for n in names if n not in inputs]
         del context
+        # An engine does not tell its scales. Only that of an input that we built is known.
+        has_int8_input = image.dtype.name == "int8" and stored.KEY not in self.metadata
+        if has_int8_input or any(output.dtype.name == "int8" for output in outputs):
+            raise ModelError(f"{self.name} has an int8 input or output. Build it with float ones.")
 
         proto = onnx.ModelProto()
         onnx.helper.set_model_props(proto, self.metadata)

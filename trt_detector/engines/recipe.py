@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterable
 import numpy as np
 
 from trt_detector.core.cache import sha256
-from trt_detector.core.files import read_bytes
+from trt_detector.core.files import read_bytes, user_path
 from trt_detector.engines.batches import SINGLE, Profile
 from trt_detector.engines.options import EngineOptions
 from trt_detector.engines.plugins import plugin_digests
@@ -59,6 +59,10 @@ class Recipe:
     def for_one_picture(self) -> Recipe:
         return dataclasses.replace(self, profiles=SINGLE)
 
+    def with_plain_formats(self) -> Recipe:
+        options = dataclasses.replace(self.options, dla_native_formats=False)
+        return dataclasses.replace(self, options=options)
+
     @property
     def is_quantised(self) -> bool:
         """Whether the model brings its own Q/DQ nodes."""
@@ -73,10 +77,17 @@ class Recipe:
         return self.needs_scales and not self.api.is_strongly_typed
 
     @cached_property
+    def calibrates(self) -> bool:
+        """Whether the scales come from frames. Once those are gone, the written cache serves."""
+        frames, cache = self.options.calibration, self.options.calibration_cache
+        stands_in = bool(cache) and user_path(cache).is_file() and not user_path(frames).exists()
+        return self.needs_scales and bool(frames) and not stands_in
+
+    @cached_property
     def given_scales(self) -> bytes:
         """The user's calibration cache, if it stands in for frames."""
         options = self.options
-        if not (self.needs_scales and options.calibration_cache) or options.calibration:
+        if not (self.needs_scales and options.calibration_cache) or self.calibrates:
             return b""
         return read_bytes(options.calibration_cache, "calibration cache", 64 << 20)
 
@@ -103,7 +114,7 @@ class Recipe:
             "version": QUANTIZATION_VERSION,
             "model": self.model_digest,
             "preprocessing": dataclasses.asdict(self.model.preprocessing),
-            "frames": [fingerprint(options.calibration), *frames] if options.calibration else None,
+            "frames": [fingerprint(options.calibration), *frames] if self.calibrates else None,
             "given": sha256(self.given_scales) if self.given_scales else None,
         }
 

@@ -36,7 +36,7 @@ class TensorRtNetwork(Network):
     def __init__(self, loaded: LoadedEngine, model: Model, label: str, stream: Stream) -> None:
         self._api, self._stream, self._image = loaded.api, stream, model.input
         self._loaded: LoadedEngine | None = loaded
-        engine, on_dla = loaded.engine, bool(loaded.placement.dla_pieces)
+        engine, on_dla = loaded.engine, loaded.on_dla
         self.description = f"{stream.gpu.info.name}, {self._api.name}, {label}"
         self.placement = str(loaded.placement) if on_dla else ""
         self.profiles = batch_profiles(engine, self._image.name)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from trt_detector.core.cache import CacheEntry, sha256
-from trt_detector.core.errors import GpuError, ModelError
+from trt_detector.core.errors import DeviceUnavailableError, GpuError, ModelError
 from trt_detector.engines.batches import SINGLE
 from trt_detector.engines.build import build_engine
 from trt_detector.engines.calibration import export_scales
+from trt_detector.engines.dla import PLAIN_FORMATS, input_formats
 from trt_detector.engines.placement import EnginePlacement, inspect_placement
 from trt_detector.engines.plugins import load_plugins
 from trt_detector.engines.recipe import Recipe
@@ -20,6 +21,10 @@ from trt_detector.models.batching import make_batchable
 log = logging.getLogger(__name__)
 
 
+class DisagreementError(ModelError):
+    """A new engine does not give the float model's boxes."""
+
+
 @dataclass(frozen=True)
 class LoadedEngine:
     api: TensorRt
@@ -27,6 +32,7 @@ class LoadedEngine:
     runtime: Any  # must outlive the engine
     digest: str
     placement: EnginePlacement
+    on_dla: bool
 
 
 def deserialize(api: TensorRt, plan: bytes, dla_core: int | None = None) -> LoadedEngine:
@@ -37,11 +43,19 @@ def deserialize(api: TensorRt, plan: bytes, dla_core: int | None = None) -> Load
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise GpuError(f"{api.name} cannot load the engine: {api.take_errors()}")
-    return LoadedEngine(api, engine, runtime, sha256(plan), inspect_placement(api, engine))
+    placement = inspect_placement(api, engine)
+    on_dla = bool(placement.dla_pieces) or (dla_core is not None and not placement.is_certain)
+    return LoadedEngine(api, engine, runtime, sha256(plan), placement, on_dla)
 
 
 def engine_entry(recipe: Recipe) -> CacheEntry:
     return CacheEntry("engines", recipe.identity)
+
+
+def last_refusal(recipe: Recipe) -> str:
+    """Return why this DLA engine could not be built the last time, if it has not been since."""
+    reason = CacheEntry("refusals", recipe.identity).read()
+    return reason.decode() if reason and engine_entry(recipe).read() is None else ""
 
 
 def built_entry(recipe: Recipe) -> CacheEntry | None:
@@ -57,32 +71,44 @@ def built_entry(recipe: Recipe) -> CacheEntry | None:
     return None
 
 
-def load_engine(recipe: Recipe, check: Callable[[LoadedEngine], str]) -> LoadedEngine:
+def load_engine(
+    recipe: Recipe, check: Callable[[LoadedEngine], str], rebuild: bool = False
+) -> LoadedEngine:
     """`check` sees each new engine before it is cached. It returns its figures, or raises."""
     load_plugins(recipe.api, recipe.options.plugins)
-    entry, about, made = engine_entry(recipe), {"model": recipe.model.name}, []
+    entry, about = engine_entry(recipe), {"model": recipe.model.name}
+    made: list[LoadedEngine] = []
 
-    def make() -> bytes:
-        plan = build_engine(recipe)
-        made.append(deserialize(recipe.api, plan, recipe.dla_core))
-        about["verified"] = check(made[0])
+    def make_from(attempt: Recipe) -> bytes:
+        plan = build_engine(attempt)
+        made[:] = [deserialize(recipe.api, plan, recipe.dla_core)]
+        try:
+            about["verified"] = check(made[0])
+        except DisagreementError:
+            if input_formats(attempt) == [PLAIN_FORMATS]:
+                raise
+            log.warning("The engine is wrong in the DLA's native formats, so plain ones are tried.")
+            return make_from(attempt.with_plain_formats())
         return plan
 
-    def read() -> LoadedEngine:
-        plan = entry.read_or_make(
-            make, about=about, waiting=lambda: log.info("Another process is building this engine.")
-        )
-        return made[0] if made else deserialize(recipe.api, plan, recipe.dla_core)
-
-    was_cached = entry.path.exists()
-    try:
-        loaded = read()
-    except GpuError as error:
-        if made or not was_cached:
+    def make() -> bytes:
+        try:
+            return make_from(recipe)
+        except (ModelError, DeviceUnavailableError) as error:
+            if recipe.for_dla:
+                CacheEntry("refusals", recipe.identity).write(str(error).encode(), about=about)
             raise
-        log.warning("The cached engine is built again. %s", error)
-        plan = make()  # The old one stays until then: the fault may be a passing lack of memory.
-        entry.write(plan, about=about)
-        loaded = made[0]
+
+    def waiting() -> None:
+        log.info("Another process is building this engine.")
+
+    if not rebuild:
+        plan = entry.read_or_make(make, about=about, waiting=waiting)
+        try:
+            made = made or [deserialize(recipe.api, plan, recipe.dla_core)]
+        except GpuError as error:
+            log.warning("The cached engine is built again. %s", error)
+    if not made:  # The old one stays until the new one is good.
+        entry.write(make(), about=about)
     export_scales(recipe)
-    return loaded
+    return made[0]
