@@ -41,6 +41,21 @@ def test_detect_prints_a_table_or_json_and_draws(run, patch_model, photo, tmp_pa
     assert [(box["label"], box["xyxy"]) for box in frame["boxes"]] == [("blue", BOXES[1].tolist())]
 
 
+def test_detect_goes_on_after_a_damaged_picture(run, patch_model, photo):
+    (photo.parent / "a.jpg").write_bytes(b"\xff\xd8 cut short")
+    printed = run("detect", patch_model, photo.parent, status=2)
+    assert all(part in printed for part in ("a.jpg: ", "my photo.png  red", "1 of 2 pictures"))
+    (frame,) = run("detect", patch_model, photo.parent, "--json", status=2)["frames"]
+    assert frame["frame"] == photo.name
+
+
+def test_detect_refuses_text_and_writes_pgm(run, patch_model, photo, tmp_path):
+    (tmp_path / "labels.txt").write_text("person\ncar\n" * 200)
+    assert "Use a video" in run("detect", patch_model, tmp_path / "labels.txt", status=2)
+    run("detect", patch_model, photo, "-o", tmp_path / "x.pgm")
+    assert cv2.imread(str(tmp_path / "x.pgm"), cv2.IMREAD_UNCHANGED).shape == PICTURE.shape[:2]
+
+
 def test_detect_writes_a_video(run, tmp_path):
     arguments = [model_path("yolox-nano"), data_path("video/vtest.avi"), "--frames", 3, "--json"]
     frames = run("detect", *arguments, "-o", tmp_path / "out.mp4")["frames"]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
-from typing import Any, Sequence
+import sys
+from typing import Any, Iterator, Sequence
+
+import numpy as np
 
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json
@@ -45,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             table.print_header()
 
-        for name, picture in itertools.islice(source, arguments.frames):
+        for name, picture in _readable(source, arguments.frames):
             found = detector.detect(picture)
             boxes = _as_dicts(found, detector.labels)
             if arguments.json:
@@ -55,6 +58,22 @@ def run(arguments: argparse.Namespace) -> None:
                 table.print_frame(name, boxes)
             if sink:
                 sink.write(name, draw_boxes(picture, found, detector.labels))
+
+
+def _readable(source: Source, limit: int | None) -> Iterator[tuple[str, np.ndarray]]:
+    """Pass over a folder's damaged pictures, and raise once the others are done."""
+    if not isinstance(source, Pictures) or len(source.files) == 1:
+        yield from itertools.islice(source, limit)
+        return
+    pictures, count, skipped = iter(source), len(source.files[:limit]), 0
+    for _ in range(count):
+        try:
+            yield next(pictures)
+        except UsageError as error:
+            skipped += 1
+            print(f"Skipping a picture. {error}", file=sys.stderr)
+    if skipped:
+        raise UsageError(f"{skipped} of {count} pictures could not be read. Fix or remove them.")
 
 
 def _open_sink(arguments: argparse.Namespace, source: Source) -> Sink:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Iterator, Sequence
 
+import numpy as np
+
+from trt_detector.core.encodings import ENCODINGS, MONO16_BIG_ENDIAN
 from trt_detector.core.errors import TrtDetectorError
 from trt_detector.core.frame import Frame
 from trt_detector.detection.detector import Detector
@@ -33,9 +36,8 @@ def _check_output(output: SeenOutput, system: SeenSystem, detector: SeenNode) ->
     count, rate = len(output.arrivals.times), output.arrivals.rate
     if not count:
         return _no_results(output.topic, system, detector)
-    message = (
-        f"{output.topic} brought {count} messages ({rate:.1f} a second), {output.boxes} boxes."
-    )
+    brought = "1 message" if count == 1 else f"{count} messages ({rate:.1f} a second)"
+    message = f"{output.topic} brought {brought}, {output.boxes} box{'es' * (output.boxes != 1)}."
     facts = {"messages": count, "hz": round(rate, 2), "boxes": output.boxes}
     if output.unmatched_subscribers:
         return _RESULTS.warning(
@@ -140,6 +142,12 @@ def _try_frames(
             label=label,
             score=score,
         )
+    if any(map(_is_in_low_bits, frames)):
+        return _BOXES.failure(
+            "data_in_low_bits",
+            "The mono16 picture's data is in the low bits, and only the high byte is read.",
+            "Set the camera to `mono8`, or have its driver scale the values to 16 bits.",
+        )
     if all(_is_blank(frame) for frame in frames):
         return _BOXES.failure(
             "blank_frames",
@@ -152,6 +160,15 @@ def _try_frames(
         f"Show it one of its classes, such as '{detector.labels[0]}'. If one is in view, compare "
         "`trt-detector inspect` with how the model was trained: `channel_order`, `pixel_std`.",
     )
+
+
+def _is_in_low_bits(frame: Frame) -> bool:
+    """Tell whether a 16-bit picture has contrast, but uses 12 bits at the most."""
+    if frame.encoding not in (ENCODINGS["mono16"], MONO16_BIG_ENDIAN):
+        return False
+    kind = ">u2" if frame.encoding == MONO16_BIG_ENDIAN else "<u2"
+    values = np.ndarray((frame.height, frame.width), kind, frame.data, strides=(frame.step, 2))
+    return bool(values.max() < 2**12 and np.ptp(values) > 4 * _BLANK_RANGE)
 
 
 def _is_blank(frame: Frame) -> bool:

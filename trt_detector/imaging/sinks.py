@@ -41,6 +41,8 @@ class Sink(Closing):
             return
         file_name = f"{name:0>6}.jpg" if name.isdecimal() else name
         file = self.path if self._suffix else self.path / file_name
+        if file.suffix.lower() == ".pgm" and picture.ndim == 3:  # The format has no colour.
+            picture = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
         if not cv2.imwrite(str(file), picture):
             raise self._unwritable(file)
 

@@ -14,6 +14,8 @@ from trt_detector.core.errors import FrameError, UsageError
 from trt_detector.core.files import user_path
 from trt_detector.imaging.pictures import PICTURE_SUFFIXES, read_picture
 
+_TEXT_CODEC = int.from_bytes(b"ansi", "little")  # FFmpeg plays a text file as a terminal's screen.
+
 
 class Source(Closing):
     """Iterating gives (name, BGR array) from the start. A frame's name is its file or number."""
@@ -49,7 +51,7 @@ class Video(Source):
     def _open(self) -> cv2.VideoCapture:
         backend = cv2.CAP_V4L2 if self.is_live else cv2.CAP_ANY
         capture = cv2.VideoCapture(str(self._path.resolve()), backend)
-        if not capture.isOpened():
+        if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
             fix = (
                 "Check that it is a V4L2 camera, is not in use, and that you are in group `video`"
                 if self.is_live
