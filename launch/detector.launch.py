@@ -12,13 +12,14 @@ from launch.launch_description import LaunchDescription
 from launch.logging import get_logger
 from launch_ros.actions import Node
 
-from trt_detector.nodes.launch_plan import launch_arguments, misspellings, plan
+from trt_detector.nodes.launch_plan import blinking_tracks, launch_arguments, misspellings, plan
 
 CONFIG = Path(__file__).parents[1] / "config" / "detector.yaml"
 
 
 def start_nodes(context: LaunchContext) -> list[Action]:
-    for warning in misspellings(context.launch_configurations):
+    given = context.launch_configurations
+    for warning in (*misspellings(given), *blinking_tracks(given, str(CONFIG))):
         get_logger("trt_detector").warning(warning)
     return [
         Node(
@@ -31,7 +32,7 @@ def start_nodes(context: LaunchContext) -> list[Action]:
             additional_env=process.environment,
             output="screen",
         )
-        for process in plan(context.launch_configurations, os.environ, str(CONFIG))
+        for process in plan(given, os.environ, str(CONFIG))
     ]
 
 

@@ -11,7 +11,8 @@ from support.data import REPOSITORY
 from trt_detector.core.errors import UsageError
 from trt_detector.nodes.frame_clock import FrameClock
 from trt_detector.nodes.health import CameraHealth, Level
-from trt_detector.nodes.launch_plan import launch_arguments, misspellings, plan
+from trt_detector.nodes.launch_overrides import read_overrides
+from trt_detector.nodes.launch_plan import blinking_tracks, launch_arguments, misspellings, plan
 from trt_detector.nodes.mailbox import Workers
 from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import ImageTopics, all_options
@@ -134,12 +135,11 @@ def test_the_launch_plan():
     assert planned(compose="True")["detector_and_flow"].node_name is None
 
     nodes = planned(video="0", confidence_threshold="1", classes="[0, car]", preset="FAST")
-    assert nodes["detector_node"].parameters == [
-        CONFIG,
-        {"confidence_threshold": 1.0, "classes": "0,car"},
-    ]
-    assert nodes["flow_node"].parameters[1]["preset"] == "fast"
-    assert nodes["camera_node"].parameters[1] == {"video": "0"}
+    assert nodes["detector_node"].parameters == [CONFIG]
+    overrides = {name: read_overrides(each.environment) for name, each in nodes.items()}
+    assert overrides["detector_node"] == {"confidence_threshold": 1.0, "classes": "0,car"}
+    assert overrides["flow_node"]["preset"] == "fast"
+    assert overrides["camera_node"] == {"video": "0"}
     assert nodes["camera_node"].environment["FASTDDS_DEFAULT_PROFILES_FILE"].endswith("fastdds.xml")
 
 
@@ -181,3 +181,14 @@ def test_the_shipped_config_holds_the_defaults():
     assert {n: options[n].parse(v) for n, v in values.items()} == {
         n: options[n].default for n in values
     }
+
+
+def test_a_rate_at_which_tracks_blink_is_warned_of(tmp_path):
+    (warning,) = blinking_tracks({"max_rate": "0.5"}, CONFIG)
+    assert "`track_max_age` from 2 to 4" in warning
+    for quiet in ({}, {"max_rate": "1"}, {"max_rate": "0.5", "flow": "false"}):
+        assert blinking_tracks(quiet, CONFIG) == []
+    config = tmp_path / "slow.yaml"
+    config.write_text("detector_node: {ros__parameters: {max_rate: 0.5}}")
+    assert blinking_tracks({"config": str(config)}, CONFIG) == [warning]
+    assert blinking_tracks({"config": str(config), "track_max_age": "4"}, CONFIG) == []

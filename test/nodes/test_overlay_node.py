@@ -15,6 +15,7 @@ from support.ros import image, stamp_of, stamped
 from support.tiny_models import patch_scene
 from trt_detector import Detections
 from trt_detector.drawing.boxes import class_colour
+from trt_detector.nodes.launch_overrides import read_overrides
 from trt_detector.nodes.launch_plan import plan
 from trt_detector.nodes.pairing import Pairing
 
@@ -145,8 +146,8 @@ def test_the_launch_starts_the_overlay_but_not_rqt():
     assert set(started()) == {"detector_node", "flow_node", "overlay_node"}
     assert "overlay_node" not in started(overlay="false")
     tuned = started(overlay_jpeg_quality="50", track_max_age="5")
-    assert tuned["overlay_node"].parameters[1] == {"overlay_jpeg_quality": 50}
-    assert tuned["flow_node"].parameters[1] == {"track_max_age": 5.0}
+    assert read_overrides(tuned["overlay_node"].environment) == {"overlay_jpeg_quality": 50}
+    assert read_overrides(tuned["flow_node"].environment) == {"track_max_age": 5.0}
 
 
 @pytest.mark.parametrize(

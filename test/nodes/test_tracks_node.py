@@ -126,3 +126,28 @@ def test_tracks_come_from_a_real_detector_in_the_same_process(ros, patch_model):
     )
     assert [each.results[0].hypothesis.class_id for each in tracks.detections] == ["red", "blue"]
     assert np.array(corners(tracks)) == pytest.approx(boxes, abs=0.5)
+
+
+def test_a_stamp_that_stands_still_is_reported_and_its_tracks_expire(ros):
+    node = ros.start("flow_node", device="cpu", track_max_age=1)
+    camera = Camera(ros).connect()
+    camera.detect(10, BOX, then=(10,))
+    frame = image(WORLD[:, :192], stamp=10)
+    ros.until(lambda: not camera.tracks[-1].detections, lambda: camera.images.publish(frame))
+    ros.until(lambda: "the stamp repeats" in node.log, lambda: camera.images.publish(frame))
+
+
+def test_a_camera_that_is_slower_than_max_frame_gap_is_reported(ros):
+    node = ros.start("flow_node", device="cpu")
+    camera, stamps = Camera(ros), itertools.count(2, 2)
+
+    def send():
+        camera.images.publish(image(WORLD[:, :64], stamp=next(stamps)))
+
+    def says(level, text):
+        status = ros.statuses.get(camera.status, {})
+        return status.get("level") == level and text in status["message"]
+
+    ros.until(lambda: says(1, "Raise `max_frame_gap` (1)") and "s apart" in node.log, send)
+    stamps = itertools.count(1, 0.001)
+    ros.until(lambda: says(0, "Running"), send)

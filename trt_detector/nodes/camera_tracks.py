@@ -26,6 +26,7 @@ class CameraTracks:
         self._inbox: collections.deque[tuple[Any, float]] = collections.deque(maxlen=_MOST_WAITING)
         self._class_ids: dict[str, int] = {}
         self._stream: tuple[bool, tuple[int, int]] | None = None
+        self._last_stamp = self._last_arrival = 0.0
         self._received = self._shown = 0
 
     def receive(self, message: Any) -> None:
@@ -40,6 +41,9 @@ class CameraTracks:
         if stream != self._stream:  # Arrival times do not compare with stamps.
             self._stream = stream
             tracker.reset()
+        if stamp and stamp == self._last_stamp:
+            tracker.stall(arrival.time - self._last_arrival)
+        self._last_stamp, self._last_arrival = stamp, arrival.time
 
         tracks = tracker.advance(field, stamp or arrival.time)
         for _ in range(len(self._inbox)):

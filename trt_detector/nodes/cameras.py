@@ -14,6 +14,7 @@ from trt_detector.core.frame import Frame
 from trt_detector.nodes.messages import to_frame
 
 _TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+_BOX_TOPICS = ("/detections", "/tracks")  # To guess an image type would block our own use of them.
 _DISCOVERY_PERIOD = 0.25
 
 
@@ -59,19 +60,26 @@ class Feed:
         if self._subscription is not None:
             self._node.destroy_subscription(self._subscription)
         self._subscription, self._subscribed_as = None, wanted
-        if wanted is not None:
-            qos = QoSProfile(depth=1, reliability=wanted[1])
+        if wanted is None:
+            return
+        qos = QoSProfile(depth=1, reliability=wanted[1])
+        try:
             self._subscription = self._node.create_subscription(
                 wanted[0], self._topic, self._deliver, qos
             )
+        except RuntimeError:  # DDS allows a topic one type in a process.
+            self._subscribed_as = None
+            self.why_silent = "This process uses it for another type. Set `image_topics`."
 
-    def _choose(self) -> tuple[Any, Any]:
+    def _choose(self) -> tuple[Any, Any] | None:
         publishers = self._node.get_publishers_info_by_topic(self._topic)
         cameras = [each for each in publishers if each.topic_type in _TYPES]
         all_reliable = all(
             each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in cameras
         )
         self.why_silent = self._explain(publishers, bool(cameras), all_reliable)
+        if not cameras and (publishers or self.name.endswith(_BOX_TOPICS)):
+            return None
         if not cameras and self._subscribed_as is not None:
             return self._subscribed_as
 
@@ -103,17 +111,18 @@ class Cameras:
     """The feeds of one process. Any thread may listen; only the executor changes subscriptions."""
 
     def __init__(self, node: Any) -> None:
-        self._node = node
         self._feeds: dict[tuple[str, str], Feed] = {}
         self._lock = threading.Lock()
         self._changed = node.create_guard_condition(self._refresh)
         steady_timer(node, _DISCOVERY_PERIOD, self._refresh)
 
-    def listen(self, topic: str, reliability: str, listener: Listener) -> Feed:
+    def listen(self, node: Any, topic: str, reliability: str, listener: Listener) -> Feed:
+        """`node` is the one that listens: its namespace and remappings apply to `topic`."""
+        key = node.resolve_topic_name(topic), reliability
         with self._lock:
-            if (topic, reliability) not in self._feeds:
-                self._feeds[topic, reliability] = Feed(self._node, topic, reliability)
-            feed = self._feeds[topic, reliability]
+            if key not in self._feeds:
+                self._feeds[key] = Feed(node, topic, reliability)
+            feed = self._feeds[key]
             feed.listeners += (listener,)
         self._changed.trigger()
         return feed

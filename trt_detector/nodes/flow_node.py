@@ -23,6 +23,9 @@ from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
 from trt_detector.nodes.settings import FlowNodeSettings
 from trt_detector.nodes.subscriptions import Subscriptions
 
+_RESETS_TO_WARN = 4  # in a row
+_RESIZED = "the resolution keeps changing. Check that one camera publishes on `image_topics`."
+
 
 @dataclass
 class _CameraFlow:
@@ -33,6 +36,8 @@ class _CameraFlow:
     tracking: CameraTracks
     clock: FrameClock = field(default_factory=FrameClock)
     resets: int = 0
+    resets_in_a_row: int = 0
+    warning: str = ""
 
 
 class FlowNode(PerceptionNode[FlowNodeSettings]):
@@ -73,14 +78,21 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
         outgoing = [(state.tracks, state.tracking.advance(moved, arrival, self.settings))]
         if moved is None or seconds is None:
             state.resets += 1
+            state.resets_in_a_row += 1
+            if state.resets_in_a_row >= _RESETS_TO_WARN:
+                state.warning = f"Every frame resets the flow: {state.clock.why_broken or _RESIZED}"
             return outgoing
 
+        state.resets_in_a_row, state.warning = 0, ""
         per_second = moved.vectors * np.float32(1 / seconds)
         outgoing.append((state.flow, image_message(per_second, "32FC2", arrival.header)))
         if state.picture.get_subscription_count():
             picture = flow_picture(moved.vectors)
             outgoing.append((state.picture, image_message(picture, "bgr8", arrival.header)))
         return outgoing
+
+    def camera_warning(self, camera: str) -> str:
+        return self._flows[camera].warning
 
     def camera_details(self, camera: str) -> Mapping[str, str]:
         state = self._flows[camera]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any, Mapping
+from typing import Mapping
 
 from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.files import user_path
 from trt_detector.core.options import Flag, Settings, Text, option
-from trt_detector.nodes.perspective import perspective_for
+from trt_detector.nodes.launch_overrides import overrides_environment
+from trt_detector.nodes.perspective import configured, perspective_for
 from trt_detector.nodes.settings import (
     CameraNodeSettings,
     DetectorNodeSettings,
@@ -35,7 +37,7 @@ class Process:
     executable: str
     node_name: str | None  # None where it holds several nodes
     namespace: str | None
-    parameters: list[Any]  # files, then the values that override them
+    parameters: list[str]  # files; the arguments that override them are in `environment`
     environment: dict[str, str]
     package: str = "trt_detector"
     arguments: tuple[str, ...] = ()
@@ -71,8 +73,8 @@ def plan(
             executable,
             executable if len(kinds) == 1 else None,
             launch.namespace or None,
-            [str(config_file), *([values] if values else [])],
-            transport_environment(environment),
+            [str(config_file)],
+            {**transport_environment(environment), **overrides_environment(values)},
         )
 
     if launch.flow and launch.compose:
@@ -97,3 +99,24 @@ def misspellings(arguments: Mapping[str, str]) -> list[str]:
     known = launch_arguments()
     hints = {name: suggestion(name, known) for name in arguments if name not in known}
     return [f"There is no argument `{name}`.{hint}" for name, hint in hints.items() if hint]
+
+
+def blinking_tracks(arguments: Mapping[str, str], config: str) -> list[str]:
+    """Warn if a track would not outlive one missed result."""
+    launch = LaunchSettings.from_mapping({"flow": arguments.get("flow") or None})
+    config_file = user_path(arguments.get("config") or config)
+
+    def number(name: str) -> float:
+        entry, value = all_options()[name], arguments.get(name) or configured(config_file, name)
+        return float(entry.default if value is None else entry.parse(value))
+
+    try:
+        rate, age = number("max_rate"), number("track_max_age")
+    except UsageError:  # The plan or the node reports it.
+        return []
+    if not (launch.flow and rate and 2 / rate > age):
+        return []
+    return [
+        f"At `max_rate` {rate:g}, tracks end between results and blink. Raise `track_max_age` "
+        f"from {age:g} to {math.ceil(2 / rate)} or more."
+    ]

@@ -100,7 +100,7 @@ class OverlayNode(Node):
         overlay = CameraOverlay(StatusLine(self, camera, roles), self._class_id, submit)
 
         listener = overlay.on_frame
-        feed = self._cameras.listen(camera, settings.image_reliability, listener)
+        feed = self._cameras.listen(self, camera, settings.image_reliability, listener)
         stack.callback(self._cameras.stop_listening, feed, listener)
         subscribe = self._inputs.add
         stack.callback(subscribe(DiagnosticArray, "/diagnostics", overlay.status.hear))

@@ -81,6 +81,10 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     def camera_details(self, camera: str) -> Mapping[str, str]:
         return {}
 
+    def camera_warning(self, camera: str) -> str:
+        """Tell why frames that arrive and can be read are of no use, if that is so."""
+        return ""
+
     def output(self, message_type: Any, topic: str, qos: Any) -> Any:
         """Make a publisher that lasts until cleanup."""
         publisher = self.create_publisher(message_type, topic, qos)
@@ -163,7 +167,7 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         watched = {}
         for camera, health in healths.items():
             listener = functools.partial(receive, camera)
-            feed = self.cameras.listen(camera, self.settings.image_reliability, listener)
+            feed = self.cameras.listen(self, camera, self.settings.image_reliability, listener)
             self._while_active.callback(self.cameras.stop_listening, feed, listener)
             watched[camera] = feed, health
         self._watched, self._phase = watched, "active"
@@ -246,6 +250,10 @@ class PerceptionNode(LifecycleNode, Generic[S]):
                 )
                 if self._throttle.allows(camera, "silent"):
                     self.get_logger().warning(message)
+            elif level is Level.OK and (warning := self.camera_warning(camera)):
+                level, message = Level.WARN, warning
+                if self._throttle.allows(camera, "useless"):
+                    self.get_logger().warning(f"{feed.name}: {warning}")
             yield Status(
                 feed.name, level, message, {**health.figures(), **self.camera_details(camera)}
             )

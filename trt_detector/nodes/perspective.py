@@ -18,7 +18,7 @@ _NAME = "detector.perspective"
 
 def perspective_for(namespace: str, image_topics: str | None, config: Path) -> Path:
     """rqt's image view takes no namespace or remapping, so other topics need an edited copy."""
-    cameras = image_topics or _configured_cameras(config)
+    cameras = image_topics or configured(config, "image_topics")
     topics = ImageTopics.from_mapping({"image_topics": cameras})
     prefix = topics.output_topic(topics.image_topics[0], "")
     if not prefix.startswith("/"):
@@ -44,9 +44,10 @@ def perspective_for(namespace: str, image_topics: str | None, config: Path) -> P
     return path
 
 
-def _configured_cameras(config: Path) -> Any:
+def configured(config: Path, name: str) -> Any:
+    """Return a parameter's value from any section of the file, or None."""
     try:
-        return _find(yaml.safe_load(read_text(config, "parameter")), "image_topics")
+        return _find(yaml.safe_load(read_text(config, "parameter")), name)
     except yaml.YAMLError as error:
         raise UsageError(f"{config} is not YAML. Fix it: {one_line(error)}") from None
 

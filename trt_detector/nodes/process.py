@@ -13,11 +13,13 @@ from typing import Any, Callable, Sequence
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
 from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status, one_line
 from trt_detector.nodes.camera_node import CameraNode
 from trt_detector.nodes.detector_node import DetectorNode
+from trt_detector.nodes.launch_overrides import read_overrides
 from trt_detector.nodes.logs import RosLogHandler
 from trt_detector.nodes.overlay_node import OverlayNode
 
@@ -59,21 +61,26 @@ def run_nodes(names: Sequence[str], should_stop: Callable[[], bool]) -> int:
     executor = SingleThreadedExecutor()
     for node in nodes:
         executor.add_node(node)
-    spinning = _Task(executor.spin)
+    spinning = _Task(lambda: _spin(executor, nodes[0].get_logger()))
     is_camera = isinstance(nodes[0], CameraNode)
-    working = _Task(nodes[0].play if is_camera else lambda: [node.start() for node in nodes])
-    while not (should_stop() or working.error or (is_camera and not working.is_alive())):
-        if not spinning.is_alive():
+    working = [_Task(node.play if is_camera else node.start) for node in nodes]
+
+    def first_error() -> Exception | None:
+        return next((task.error for task in (*working, spinning) if task.error), None)
+
+    while spinning.is_alive() and not (should_stop() or first_error()):
+        if is_camera and not working[0].is_alive():
             break
         time.sleep(_POLL_PERIOD)
-    status = _report(working.error or spinning.error, nodes)
+    status = _report(first_error(), nodes)
 
     def wind_down() -> None:
         executor.shutdown()
         spinning.join()
         if is_camera:
             nodes[0].stop()
-        working.join()
+        for task in working:
+            task.join()
         for node in reversed(nodes):
             node.stop()
 
@@ -91,6 +98,20 @@ def run_nodes(names: Sequence[str], should_stop: Callable[[], bool]) -> int:
     return status or _report(ending.error, nodes)
 
 
+def _spin(executor: Any, logger: Any) -> None:
+    """Humble lets an invalid lifecycle request raise RCLError, a class with no public name."""
+    while True:
+        try:
+            executor.spin()
+            return
+        except RuntimeError as error:
+            if type(error).__name__ != "RCLError" or "transition" not in str(error).lower():
+                raise
+            logger.warning(
+                f"Ignoring a lifecycle request that the state forbids: {one_line(error)}"
+            )
+
+
 def _initialise_ros() -> None:
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
@@ -99,16 +120,17 @@ def _initialise_ros() -> None:
 
 
 def _make_node(name: str, earlier: Sequence[Any]) -> Any:
+    overrides = [Parameter(key, value=value) for key, value in read_overrides(os.environ).items()]
     if name == "camera_node":
-        return CameraNode()
+        return CameraNode(parameter_overrides=overrides)
     if name == "overlay_node":
-        return OverlayNode()
+        return OverlayNode(parameter_overrides=overrides)
     beside = earlier[0] if earlier else None
     if name == "detector_node":
-        return DetectorNode(beside)
+        return DetectorNode(beside, parameter_overrides=overrides)
     from trt_detector.nodes.flow_node import FlowNode  # Only it needs SciPy, which is large.
 
-    return FlowNode(beside)
+    return FlowNode(beside, parameter_overrides=overrides)
 
 
 def _report(error: Exception | None, nodes: Sequence[Any]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from typing import Any, Callable
 
@@ -48,8 +49,14 @@ class Subscriptions:
     def _refresh(self) -> None:
         with self._lock:
             for wanted in self._wanted:
-                self._follow(wanted)
-            self._wanted = [each for each in self._wanted if each.subscription is not None]
+                # A wrong `image_topics` may hold the topic as images, until it sees the publisher.
+                with contextlib.suppress(RuntimeError):
+                    self._follow(wanted)
+            self._wanted = [
+                each
+                for each in self._wanted
+                if each.subscription is not None or not each.is_cancelled
+            ]
 
     def _follow(self, wanted: _Wanted) -> None:
         reliability = None if wanted.is_cancelled else self._reliability(wanted.topic)

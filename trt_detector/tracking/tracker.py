@@ -28,6 +28,7 @@ _FACTS = np.dtype(
         ("misses", np.int64),  # results in a row without it
         ("seen", np.float64),  # the stamp of its last detection
         ("heard", np.float64),  # the newest frame's stamp when that detection came
+        ("stalled", np.float64),  # seconds without a detection for which the stamp has stood still
         ("velocity", np.complex128),  # pixels a second against the background
         ("has_velocity", np.bool_),
     ],
@@ -72,6 +73,8 @@ class Tracker:
         moment = Moment(stamp, field, np.zeros((0, 4)), np.zeros((0, 4)))
         self._keep(stamp - self._facts["heard"] <= self.settings.track_max_age)
         if len(self._facts):
+            if stamp > self._history.moments[-1].stamp:
+                self._facts["stalled"] = 0
             self._carry(self._history.moments[-1], moment)
         self._history.add(moment)
 
@@ -82,6 +85,11 @@ class Tracker:
             elif not self._take(found, result_stamp):
                 self.unused_results += 1
         return self.tracks()
+
+    def stall(self, seconds: float) -> None:
+        """Age the tracks by time that passed while the frames' stamp stood still."""
+        self._facts["stalled"] += _seconds(seconds)
+        self._keep(self._facts["stalled"] <= self.settings.track_max_age)
 
     def correct(self, found: Detections, stamp: float) -> Tracks:
         """Take in the detections of the frame at `stamp`, and return the newest frame's tracks.
@@ -191,7 +199,7 @@ class Tracker:
 
     def _note(self, facts: np.ndarray, rows: np.ndarray, scores: np.ndarray, stamp: float) -> None:
         facts["hits"][rows] += 1
-        facts["misses"][rows] = 0
+        facts["misses"][rows] = facts["stalled"][rows] = 0
         facts["score"][rows] = scores
         facts["seen"][rows], facts["heard"][rows] = stamp, self._history.moments[-1].stamp
 

@@ -1,0 +1,107 @@
+"""What the nodes' processes survive, and how they start."""
+
+import pytest
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.srv import GetParameters
+from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2DArray
+
+from support.ros import image
+from support.tiny_models import patch_scene
+from trt_detector.nodes.launch_plan import plan
+
+PICTURE, _ = patch_scene()
+ENDLESS_BUILD = """
+import threading
+from trt_detector.nodes.detector_node import DetectorNode
+DetectorNode.load = lambda self, resources: threading.Event().wait()
+"""
+# Humble does not catch the state machine's error.
+HUMBLE_LIFECYCLE = """
+from rclpy.lifecycle import LifecycleNodeMixin as Mixin
+change = Mixin._LifecycleNodeMixin__change_state
+def unguarded(self, number):
+    if number not in [each[0] for each in self._state_machine.available_transitions]:
+        self._state_machine.trigger_transition_by_id(number, True)
+    return change(self, number)
+Mixin._LifecycleNodeMixin__change_state = unguarded
+"""
+
+
+def ros_arguments(*words):
+    return f"sys.argv += {list(map(str, words))}"
+
+
+@pytest.mark.parametrize("executable", ["detector_and_flow", "flow_node", "overlay_node"])
+def test_a_topic_that_carries_no_images(ros, patch_model, executable):
+    node = ros.start(executable, model=patch_model, device="cpu", image_topics="detections")
+    name = "overlay_node" if executable == "overlay_node" else "flow_node"
+    ros.collect(Image, "detections/image")
+    if executable != "detector_and_flow":
+        ros.status(f"{name}: detections", message="`image_topics`")
+        ros.node.create_publisher(Detection2DArray, "detections", 1)
+    ros.status(f"{name}: detections", message="Detection2DArray, not images")
+    assert node.stop() == 0
+    assert "Traceback" not in node.log
+
+
+@pytest.mark.parametrize("executable", ["flow_node", "overlay_node"])
+def test_images_asked_of_the_topic_that_boxes_are_remapped_to(ros, executable):
+    remap = ros_arguments("-r", "detections:=boxes")
+    node = ros.start(executable, remap, device="cpu", image_topics="boxes")
+    ros.collect(Image, "detections/image")
+    ros.status(f"{executable}: boxes", message="`image_topics`")
+    boxes = ros.node.create_publisher(Detection2DArray, "boxes", 1)
+    ros.until(boxes.get_subscription_count)
+    assert node.stop() == 0
+
+
+@pytest.mark.parametrize("compose", ["false", "true"])
+def test_launch_arguments_outrank_every_section(ros, tmp_path, monkeypatch, compose):
+    config, values = tmp_path / "mine.yaml", "{ros__parameters: {flow_step: 2, preset: accurate}}"
+    sections = ("/**", "/**/flow_node", f"{ros.namespace}/flow_node")
+    config.write_text("".join(f"{section}: {values}\n" for section in sections))
+    arguments = {"flow_step": "8", "compose": compose, "autostart": "false"}
+    (process,) = (each for each in plan(arguments, {}, str(config)) if "flow" in each.executable)
+    for name, value in process.environment.items():
+        if name.startswith("TRT_DETECTOR"):
+            monkeypatch.setenv(name, value)
+    ros.start(process.executable, ros_arguments("--params-file", *process.parameters))
+    ros.status("flow_node: device")
+    reply = ros.call(GetParameters, "flow_node/get_parameters", names=["flow_step", "preset"])
+    assert (reply.values[0].integer_value, reply.values[1].string_value) == (8, "accurate")
+
+
+def test_an_invalid_lifecycle_request_as_humble_handles_it(ros):
+    node = ros.start("flow_node", HUMBLE_LIFECYCLE, device="cpu")
+    ros.status("flow_node: device", message="Running")
+    client = ros.node.create_client(ChangeState, "flow_node/change_state")
+    ros.until(client.service_is_ready)
+    client.call_async(ChangeState.Request(transition=Transition(id=Transition.TRANSITION_ACTIVATE)))
+    ros.until(lambda: "Ignoring a lifecycle request" in node.log)
+    assert ros.transition("flow_node", "deactivate")
+    assert node.stop() == 0
+    assert "Traceback" not in node.log
+
+
+def test_the_flow_runs_on_its_own_topic_while_the_detector_builds(ros):
+    remaps = ros_arguments("-r", "flow_node:image_raw:=side", "-r", "side:=remapped_twice")
+    node = ros.start("detector_and_flow", ENDLESS_BUILD + remaps, device="cpu")
+    camera = ros.node.create_publisher(Image, "side", 1)
+    ros.answer(camera, image(PICTURE, stamp=1), ros.collect(Detection2DArray, "tracks"))
+    ros.status("detector_node: device", state="configuring")
+    assert node.stop() == 0
+
+
+def test_a_failure_of_the_flow_ends_the_process_during_a_build(ros):
+    failing = """
+from trt_detector.core.errors import UsageError
+from trt_detector.nodes.flow_node import FlowNode
+def load(self, resources):
+    raise UsageError("No such device.")
+FlowNode.load = load
+"""
+    node = ros.start("detector_and_flow", ENDLESS_BUILD + failing, device="cpu")
+    assert ros.until(node.process.poll) == 2
+    assert "No such device." in node.log
