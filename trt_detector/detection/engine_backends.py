@@ -119,7 +119,7 @@ def _check(
     frames: Sequence[Frame],
     loaded: LoadedEngine,
 ) -> str:
-    if recipe.for_dla and not loaded.placement.dla_pieces:
+    if recipe.for_dla and not loaded.on_dla:
         raise DeviceUnavailableError(
             f"TensorRT put no layer of {original.name} on the DLA. See why with "
             "`trt-detector inspect`, or set `device` to gpu."

@@ -19,13 +19,16 @@ class EnginePlacement:
     def __str__(self) -> str:
         return (
             f"DLA pieces: {len(self.dla_pieces)}, GPU layers: {len(self.gpu_layers)}, "
-            f"reformats: {len(self.reformats)}"
+            f"reformats: {len(self.reformats)}{'' if self.is_certain else ' (uncertain)'}"
         )
 
 
 def inspect_placement(api: TensorRt, engine: Any) -> EnginePlacement:
     inspector = engine.create_engine_inspector()
-    return read_placement(inspector.get_engine_information(api.trt.LayerInformationFormat.JSON))
+    try:
+        return read_placement(inspector.get_engine_information(api.trt.LayerInformationFormat.JSON))
+    except (ValueError, KeyError, TypeError, AttributeError):  # An engine runs without its report.
+        return EnginePlacement((), (), (), is_certain=False)
 
 
 def read_placement(report: str) -> EnginePlacement:
