@@ -12,8 +12,9 @@
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>lifecycle_msgs</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
-  <!-- onnx and onnxruntime come from pip, as the README says: rosdep would replace JetPack's NumPy. -->
+  <!-- onnx and onnxruntime come from pip, through scripts/install: rosdep would replace JetPack's NumPy. -->
   <exec_depend>python3-opencv</exec_depend>
+  <exec_depend>python3-psutil</exec_depend>
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
   <exec_depend>rcl_interfaces</exec_depend>

@@ -66,7 +66,7 @@ distribution = setup(
     license="Apache-2.0",
     maintainer="trt_detector maintainers",
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
-    package_data={"": ["*.cu", "*.cuh", "*.txt", "*.xml", "*.yaml", "py.typed"]},
+    package_data={"": ["*.cu", "*.cuh", "*.onnx", "*.txt", "*.xml", "*.yaml", "py.typed"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
         (f"share/{PACKAGE}", ["package.xml"]),
@@ -81,12 +81,14 @@ distribution = setup(
         'opencv-python-headless; "tegra" not in platform_release',
         "onnx>=1.14",
         "onnxruntime>=1.15",
+        "psutil",
         "PyYAML",
         "scipy",
     ],
     # colcon runs pytest for a package whose `test` extra names it.
     extras_require={
         "bags": ["rosbags"],
+        "bench": ["matplotlib"],
         "eval": ["pycocotools"],
         "test": ["pytest", "pytest-timeout"],
     },
