@@ -13,7 +13,11 @@ from trt_detector.core.errors import UsageError
 from trt_detector.core.flow_field import FlowField, grid_shape
 from trt_detector.core.frame import check_size
 
-SCENES = ("crossing", "occlusion", "panning")
+SCENES = ("crossing", "occlusion", "panning")  # one class of object: these score the tracker
+SHAPES = "shapes"  # the self-test model's scene
+# The discs differ only in colour, so swapped channels give wrong answers.
+SHAPE_LABELS = ("red_disc", "blue_disc", "box", "triangle", "cross")
+_HUES = {"red_disc": (-15, 15), "blue_disc": (205, 245)}  # degrees
 _BACKGROUND = -1
 
 
@@ -37,6 +41,7 @@ class _Sprite:
     speed: float = 0.0  # pixels a second
     sway: float = 0.0  # pixels
     phase: float = 0.0
+    class_id: int = 0
 
     def corner(self, seconds: float, scene_width: int) -> np.ndarray:
         room = max(scene_width - self.mask.shape[1], 1)
@@ -48,7 +53,8 @@ class Scene:
     """An endless video. Everything moves by whole pixels, so the flow and the boxes are exact.
 
     In `crossing`, objects pass each other. In `occlusion`, they also go behind posts. In
-    `panning`, they pass each other while the camera swings.
+    `panning`, they pass each other while the camera swings. In `shapes`, objects of the classes
+    in `SHAPE_LABELS` pass each other over a drifting background.
     """
 
     def __init__(
@@ -59,17 +65,25 @@ class Scene:
         rate: float = 30.0,
         objects: int = 6,
     ) -> None:
-        if kind not in SCENES:
-            raise UsageError(f"There is no scene '{kind}'. Use {', '.join(SCENES)}.")
+        if kind not in (*SCENES, SHAPES):
+            raise UsageError(f"There is no scene '{kind}'. Use {', '.join(SCENES)}, {SHAPES}.")
         check_size(*size_wh)
         if min(size_wh) < 32 or not rate > 0:
             raise UsageError("A scene needs 32 pixels a side, and a positive rate.")
         self.kind, self.size_wh, self.rate, self._count = kind, size_wh, rate, objects
         random = np.random.default_rng(seed)
         self._background = _texture(random, size_wh, np.full(3, 110.0))
-        self._sprites = [self._object(random, index) for index in range(objects)]
+        if kind == SHAPES:
+            classes = np.resize(random.permutation(len(SHAPE_LABELS)), objects)
+            self._sprites = [self._shape(random, *pair) for pair in enumerate(classes.tolist())]
+        else:
+            self._sprites = [self._object(random, index) for index in range(objects)]
         if kind == "occlusion":
             self._sprites += [self._post(random, place) for place in (0.27, 0.63)]
+
+    def picture(self, index: int) -> np.ndarray:
+        """Return the frame's BGR pixels alone."""
+        return self._render(index)[0]
 
     def view(self, index: int, flow_step: int = 4) -> View:
         bgr, owners = self._render(index)
@@ -78,9 +92,8 @@ class Scene:
         xyxy = np.clip(np.hstack([corners, corners + sizes]), 0, np.tile(self.size_wh, 2))
         seen = np.bincount(owners[owners != _BACKGROUND], minlength=len(sizes))
         shares = seen / np.array([sprite.mask.sum() for sprite in self._sprites])
-        objects = Detections(
-            xyxy.astype(np.float32), shares.astype(np.float32), np.zeros(len(sizes), np.int32)
-        )
+        class_ids = np.array([sprite.class_id for sprite in self._sprites], np.int32)
+        objects = Detections(xyxy.astype(np.float32), shares.astype(np.float32), class_ids)
         flow = self._flow(index, flow_step) if index else None
         return View(bgr, objects[: self._count], np.arange(self._count), flow)
 
@@ -101,6 +114,26 @@ class Scene:
             phase=random.uniform(0, 2 * np.pi),
         )
 
+    def _shape(self, random: np.random.Generator, index: int, class_id: int) -> _Sprite:
+        width, height = self.size_wh
+        label = SHAPE_LABELS[class_id]
+        side = random.uniform(0.16, 0.26) * min(self.size_wh)
+        mask = _outline(label, np.ceil(side * random.uniform(0.85, 1.15, 2)).astype(int))
+        hsv = random.uniform(*_HUES.get(label, (0, 360))) % 360, *random.uniform(0.6, 0.9, 2)
+        colour = 255 * cv2.cvtColor(np.array([[hsv]], np.float32), cv2.COLOR_HSV2BGR)[0, 0]
+        lane = (index // 2 + 0.5) / ((self._count + 1) // 2)
+        room = height - mask.shape[0]
+        heading = -1 if index % 2 else 1
+        return _Sprite(
+            _texture(random, mask.shape[::-1], colour),
+            mask,
+            ((0.42 - heading * random.uniform(0.15, 0.4)) * width, lane * room),
+            speed=heading * random.uniform(0.1, 0.25) * width,
+            sway=min(lane, 1 - lane) * room * random.uniform(0.6, 1),
+            phase=random.uniform(0, 2 * np.pi),
+            class_id=class_id,
+        )
+
     def _post(self, random: np.random.Generator, place: float) -> _Sprite:
         size = round(0.1 * self.size_wh[0]), self.size_wh[1]
         pixels = _texture(random, size, np.full(3, 60.0))
@@ -110,6 +143,9 @@ class Scene:
         """Return where each sprite is in the frame, and last where the background is."""
         seconds = index / self.rate
         corners = [sprite.corner(seconds, self.size_wh[0]) for sprite in self._sprites]
+        if self.kind == SHAPES:
+            drift = 0.2 * np.sin(0.8 * seconds), 0.1 * np.sin(1.3 * seconds)
+            return np.array([*corners, np.round(np.multiply(drift, self.size_wh))]).astype(int)
         swing = (
             0.16 * np.sin(2.5 * seconds) + 0.02 * np.sin(9 * seconds),
             0.04 * np.sin(4 * seconds),
@@ -141,6 +177,17 @@ class Scene:
         dense = shifts.take(np.pad(self._render(index - 1)[1], missing, "edge"), axis=0)
         vectors = cv2.resize(dense, (columns, rows), interpolation=cv2.INTER_AREA)
         return FlowField(vectors, step, self.size_wh)
+
+
+def _outline(label: str, size_wh: np.ndarray) -> np.ndarray:
+    """Return a mask that touches all four of its sides, so that its size is the object's box."""
+    y, x = (np.indices((size_wh[1], size_wh[0])) + 0.5) / size_wh[::-1, None, None] * 2 - 1
+    mask = {
+        "box": np.ones(x.shape, bool),
+        "triangle": 2 * abs(x) <= y + 1,
+        "cross": np.minimum(abs(x), abs(y)) <= 0.36,
+    }.get(label, x**2 + y**2 <= 1)
+    return mask[mask.any(axis=1)][:, mask.any(axis=0)]
 
 
 def _window(low: np.ndarray, high: np.ndarray) -> tuple[slice, slice]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from trt_detector.models.download_cache import RemoteFile, fetch
 from trt_detector.models.labels import coco_labels
 from trt_detector.models.onnx_file import read_onnx
 from trt_detector.models.options import ModelOptions
+from trt_detector.models.self_test import SELF_TEST, SELF_TEST_FILE
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ _URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
 
 def read_model(model: str, options: ModelOptions) -> onnx.ModelProto:
     """Return the model as ONNX, after any download and Darknet import."""
+    if model.lower() == SELF_TEST:
+        return _read_self_test()
     if model.lower() in KNOWN_MODELS:
         return _read_known(model.lower(), options)
     if _SCHEME.match(model):
@@ -58,11 +64,25 @@ def read_model(model: str, options: ModelOptions) -> onnx.ModelProto:
     if path.suffix.lower() in importer.SUFFIXES:
         return importer.import_darknet(path, options)
     if not model or not ("/" in model or path.suffix.lower() == ".onnx" or os.path.exists(path)):
+        names = [*KNOWN_MODELS, SELF_TEST]
         raise ModelError(
             f"`model` is {model!r}, which is not a file. Use a path, a URL or a known name "
-            f"({', '.join(KNOWN_MODELS)}).{suggestion(model.lower(), KNOWN_MODELS)}"
+            f"({', '.join(names)}).{suggestion(model.lower(), names)}"
         )
     return read_onnx(model)
+
+
+def known_weights(name: str) -> RemoteFile:
+    """Return the download behind a name in `KNOWN_MODELS`."""
+    known = KNOWN_MODELS[name]
+    return RemoteFile((known.url,), _models_folder() / f"{name}.weights", known.sha256)
+
+
+def _read_self_test() -> onnx.ModelProto:
+    if not SELF_TEST_FILE.is_file():
+        raise ModelError(f"{SELF_TEST_FILE} is missing from the install. Install it again.")
+    log.warning("This is the self-test model: it knows only the shapes of the generated scene.")
+    return read_onnx(str(SELF_TEST_FILE))
 
 
 def _models_folder() -> Path:
@@ -70,11 +90,11 @@ def _models_folder() -> Path:
 
 
 def _read_known(name: str, options: ModelOptions) -> onnx.ModelProto:
-    known = KNOWN_MODELS[name]
-    network = parse_network(known.cfg(), f"The built-in {name}.cfg", options.input_size)
-    weights = _models_folder() / f"{name}.weights"
-    fetch([RemoteFile((known.url,), weights, known.sha256)])
-    return importer.convert(network, weights, coco_labels())
+    cfg = KNOWN_MODELS[name].cfg()
+    network = parse_network(cfg, f"The built-in {name}.cfg", options.input_size)
+    weights = known_weights(name)
+    fetch([weights])
+    return importer.convert(network, weights.path, coco_labels())
 
 
 def _fetch_url(text: str, options: ModelOptions) -> Path:
