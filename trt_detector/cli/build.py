@@ -11,6 +11,7 @@ from typing import Any
 
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json
+from trt_detector.core.cache import holding_unstored
 from trt_detector.core.errors import DeviceUnavailableError, TrtDetectorError, UsageError
 from trt_detector.core.files import shipped_config
 from trt_detector.core.options import Integer, Text, option
@@ -81,10 +82,13 @@ def _wanted(arguments: argparse.Namespace) -> list[BuildSettings]:
     entries = read_engine_list(source) if source else [{}]
     if arguments.output and len(entries) > 1:
         raise UsageError(f"{source} lists several engines, so --output cannot hold them all.")
-    try:
-        wanted = [BuildSettings.from_mapping({**entry, **flags}) for entry in entries]
-    except UsageError as error:
-        raise UsageError(f"{source}: {error}" if source else str(error)) from None
+    wanted = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            wanted.append(BuildSettings.from_mapping({**entry, **flags}))
+        except UsageError as error:
+            where = f"Engine {number} in {source}: " if source else ""
+            raise UsageError(f"{where}{error}") from None
     for settings in wanted:
         if settings.device == "cpu" or settings.onnx_providers:
             raise UsageError("ONNX Runtime needs no engine. Set `device` to auto, gpu or a DLA.")
@@ -111,21 +115,22 @@ def _build(settings: BuildSettings, force: bool) -> dict[str, Any]:
 def _build_on(settings: BuildSettings, model: Model, force: bool, start: float) -> dict[str, Any]:
     recipe = recipes_for(model, settings, settings.device, settings.cameras)[0]
     was_cached = built_entry(recipe) is not None
-    if force and was_cached:
-        open_built(recipe, model, settings, None, rebuild=True).close()
-    elif was_cached and settings.verify_frames:
-        log.warning("The cached engine is not verified again; --force builds and verifies it.")
-    # Running it once also compiles our kernels, so that the node's first start is quick.
-    for backend in open_backends(model, settings, cameras=settings.cameras).backend:
-        backend.close()
-    entry = built_entry(recipe)
-    if entry is None:
-        raise UsageError(
-            f"The engine could not be stored in {engine_entry(recipe).path.parent}. Set "
-            "TRT_DETECTOR_CACHE to a writable folder with room."
-        )
-    if settings.output:
-        write_engine_file(settings.output, entry.read() or b"", recipe.model)
+    with holding_unstored() as unstored:  # --output does not depend on the cache.
+        if force:
+            open_built(recipe, model, settings, None, rebuild=True).close()
+        elif was_cached and settings.verify_frames:
+            log.warning("The cached engine is not verified again; --force builds and verifies it.")
+        # Running it once also compiles our kernels, so that the node's first start is quick.
+        for backend in open_backends(model, settings, cameras=settings.cameras).backend:
+            backend.close()
+        entry = built_entry(recipe)
+        if entry is None or (entry.path in unstored and not settings.output):
+            raise UsageError(
+                f"The engine could not be stored in {engine_entry(recipe).path.parent}. Set "
+                "TRT_DETECTOR_CACHE to a writable folder with room, or give --output."
+            )
+        if settings.output:
+            write_engine_file(settings.output, entry.read() or b"", recipe.model)
     return {
         "model": model.name,
         "device": settings.device,

@@ -134,7 +134,7 @@ def _as_row(file: CachedFile) -> list[str]:
 
 def _notes(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name}: {_notes(item)}" for name, item in value.items())
+        return ", ".join(f"{one_line(name)}: {_notes(item)}" for name, item in value.items())
     return f"{value:.4g}" if isinstance(value, float) else one_line(value)
 
 

@@ -9,13 +9,12 @@ import os
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json, print_table
 from trt_detector.cli.prediction import CAVEAT, HEADER, as_json, as_row, print_gpu_layers
 from trt_detector.core.errors import UsageError
-from trt_detector.core.files import user_path, write_atomically
+from trt_detector.core.files import save_as, user_path
 from trt_detector.core.frame import as_frame
 from trt_detector.core.placement import place
 from trt_detector.detection.preprocess import preprocess
@@ -76,7 +75,7 @@ def _run_clean(arguments: argparse.Namespace, target: Path) -> None:
             )
     options = ModelOptions(**settings)
     cleaned = clean_model(read_model(arguments.model, options), arguments.model, options.input_size)
-    _write(target, cleaned.proto)
+    save_as(target, cleaned.proto.SerializeToString())
     if arguments.json:
         print_json(
             {
@@ -100,7 +99,7 @@ def _run_dla(arguments: argparse.Namespace, target: Path) -> None:
     inputs = _inputs(model, arguments.images) if arguments.images else []
     prepared = prepare_for_dla(model, replace_mish=arguments.replace_mish, inputs=inputs)
     before, after = predict(model), predict(prepared.model)
-    _write(target, prepared.model.proto)
+    save_as(target, prepared.model.proto.SerializeToString())
 
     if arguments.json:
         print_json(
@@ -138,15 +137,6 @@ def _checked_target(arguments: argparse.Namespace) -> Path:
     if os.path.exists(target) and os.path.exists(source) and target.samefile(source):
         raise UsageError(f"Writing to {target} would overwrite the input. Choose another --output.")
     return target
-
-
-def _write(target: Path, proto: onnx.ModelProto) -> None:
-    try:
-        write_atomically(target, proto.SerializeToString())
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {target}: {error.strerror}. Choose another --output."
-        ) from None
 
 
 def _inputs(model: Model, location: str) -> list[np.ndarray]:

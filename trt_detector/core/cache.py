@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
 
-from trt_detector.core.files import write_atomically
+from trt_detector.core.files import user_path, write_atomically
 
 FORMAT_VERSION = 1
 LONGEST_HEADER = 1 << 20
@@ -28,16 +28,28 @@ _PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.[0-9a-f]{32}\.partial")
 
 log = logging.getLogger(__name__)
 
+_held: list[dict[Path, bytes]] = []  # one for each open `holding_unstored`
+
 
 def cache_folder() -> Path:
     chosen = os.environ.get("TRT_DETECTOR_CACHE")
     if chosen:
-        return Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "trt_detector")
+        return user_path(chosen)
+    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "trt_detector"
 
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+@contextlib.contextmanager
+def holding_unstored() -> Iterator[Mapping[Path, bytes]]:
+    """Meanwhile, serve from memory each entry that cannot be written. Yields those, by path."""
+    _held.append({})
+    try:
+        yield _held[-1]
+    finally:
+        _held.pop()
 
 
 class CacheEntry:
@@ -49,12 +61,17 @@ class CacheEntry:
 
     def read(self) -> bytes | None:
         """Return the payload, or None if the entry is missing or damaged."""
+        if _held and self.path in _held[-1]:
+            return _held[-1][self.path]
         try:
             with self.path.open("rb") as file:
-                header, payload = parse_header(file.readline(LONGEST_HEADER)), file.read()
-                if header.get("format") == FORMAT_VERSION and header["sha256"] == sha256(payload):
-                    _mark_used(file.fileno())
-                    return payload
+                header = parse_header(file.readline(LONGEST_HEADER))
+                size = os.fstat(file.fileno()).st_size - file.tell()
+                if (header.get("format"), header.get("size")) == (FORMAT_VERSION, size):
+                    payload = file.read()
+                    if header["sha256"] == sha256(payload):
+                        _mark_used(file.fileno())
+                        return payload
                 log.warning("The cache entry %s is damaged, so it is made again.", self.path)
                 if _is_at(file.fileno(), self.path):  # Another process may have replaced it.
                     self.remove()
@@ -76,6 +93,8 @@ class CacheEntry:
         }
         line = json.dumps(header, default=_plain).encode() + b"\n"
         folder = self.path.parent
+        if _held:
+            _held[-1].pop(self.path, None)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for leftover in abandoned_partials(folder):  # They may be what fills the disk.
@@ -84,6 +103,8 @@ class CacheEntry:
             with flocked(folder, fcntl.LOCK_SH):
                 write_atomically(self.path, line + payload)
         except OSError as error:
+            if _held:
+                _held[-1][self.path] = payload
             log.warning(
                 "Cannot write to %s (%s). Set TRT_DETECTOR_CACHE to a writable folder with room, "
                 "or run `trt-detector cache prune`.",

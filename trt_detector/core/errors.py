@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import re
 from typing import Iterable
+
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class TrtDetectorError(Exception):
@@ -34,16 +37,28 @@ class InferenceError(TrtDetectorError, RuntimeError):
     """The network failed, or gave numbers that cannot be boxes."""
 
 
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return the known word that is most like `word`, in any case, or nothing if none is near."""
+    spellings = {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(word[:200].lower(), spellings, 1, cutoff)
+    return spellings[matches[0]] if matches else ""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean …?" for the nearest known word, or nothing if none is near."""
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return f" Did you mean '{match}'?" if (match := nearest(word, known)) else ""
 
 
 def one_line(error: object, limit: int = 400) -> str:
-    """Squeeze another library's message into a line of ours."""
-    text = " ".join(str(error).split())
+    """Squeeze another library's message, or a piece of a file, into a line of ours."""
+    text = _UNPRINTABLE.sub("?", " ".join(str(error).split()))
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+def about_model(name: str, error: ModelError) -> ModelError:
+    """Begin a message with the model's name. It may quote names of any length from the file."""
+    text = one_line(error, len(str(error)))
+    return ModelError(f"{name}: {text if len(text) <= 1200 else f'{text[:600]}...{text[-600:]}'}")
 
 
 def exit_status(error: BaseException) -> int:

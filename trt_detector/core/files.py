@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import codecs
+import logging
 import os
+import stat
 import uuid
 from pathlib import Path
+from typing import BinaryIO
 
 from trt_detector.core.errors import UsageError
+from trt_detector.core.limits import MAX_TEXT_BYTES
+
+_BLOCK_BYTES = 1 << 20
+
+log = logging.getLogger(__name__)
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(name))
+    try:
+        return Path(os.path.expanduser(name))
+    except ValueError:  # No user can have that name, and opening the path reports it.
+        return Path(name)
 
 
 def shipped_config(name: str) -> Path:
@@ -31,32 +42,45 @@ def read_bytes(name: str | os.PathLike[str], what: str, limit: int) -> bytes:
     path = user_path(name)
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            # A pipe or a device reports no size.
-            content = b"" if size > limit else file.read(size or limit + 1)
+            content = _read_at_most(file, limit)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise UsageError(f"Cannot read the {what} file {path}: {reason}. Check the path.") from None
-    if max(size, len(content)) > limit:
+    if content is None:
         raise UsageError(
             f"The {what} file {path} is over the limit of {limit >> 20} MiB. Check the path."
         )
     return content
 
 
-def read_text(name: str | os.PathLike[str], what: str, limit: int = 4 << 20) -> str:
+def _read_at_most(file: BinaryIO, limit: int) -> bytes | None:
+    status = os.fstat(file.fileno())
+    if status.st_size:
+        return file.read(status.st_size) if status.st_size <= limit else None
+    if stat.S_ISCHR(status.st_mode) and file.name != os.devnull:
+        raise ValueError("it is a device")
+    content = bytearray()  # A pipe reports no size.
+    while len(content) <= limit and (block := file.read(_BLOCK_BYTES)):
+        content += block
+    return bytes(content) if len(content) <= limit else None
+
+
+def read_text(name: str | os.PathLike[str], what: str, limit: int = MAX_TEXT_BYTES) -> str:
     """Read text as editors save it: UTF-8 or UTF-16, with a BOM or not, or Windows-1252."""
     content = read_bytes(name, what, limit)
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+        text = content.replace(codecs.BOM_UTF8, b"").decode("cp1252", errors="replace")
+        if "\0" not in text:
+            log.warning("The %s file %s is not UTF-8, so it is read as Windows-1252.", what, name)
     if "\0" in text:
         raise UsageError(
             f"The {what} file {name} is not text. Check the path, or save it as UTF-8."
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined keep a BOM in the middle.
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def save_as(name: str | os.PathLike[str], content: bytes) -> None:

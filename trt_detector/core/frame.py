@@ -9,10 +9,9 @@ import numpy as np
 
 from trt_detector.core.encodings import ENCODINGS, Encoding, Family, find_encoding
 from trt_detector.core.errors import FrameError
+from trt_detector.core.limits import MAX_FRAME_BYTES, MAX_FRAME_PIXELS, MAX_FRAME_SIDE
 
-MAX_SIDE = 16384
-MAX_PIXELS = 64_000_000
-MAX_BYTES = 256 * 2**20
+MAX_SIDE, MAX_PIXELS, MAX_BYTES = MAX_FRAME_SIDE, MAX_FRAME_PIXELS, MAX_FRAME_BYTES
 
 
 def check_size(width: int, height: int) -> None:

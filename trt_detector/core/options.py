@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Mapping, Sequence, TypeVar
 
-from trt_detector.core.errors import UsageError, suggestion
+from trt_detector.core.errors import UsageError, one_line, suggestion
 
 
 class Kind:
@@ -158,7 +158,8 @@ class Option:
         try:
             return self.kind.parse(value)
         except (ValueError, TypeError, OverflowError):
-            raise UsageError(f"`{self.name}` is {value!r}: use {self.kind.expects}.") from None
+            shown = repr(value) if len(repr(value)) <= 200 else one_line(repr(value), 200)
+            raise UsageError(f"`{self.name}` is {shown}: use {self.kind.expects}.") from None
 
 
 def option(default: Any, kind: Kind, description: str, live: bool = False) -> Any:
@@ -188,7 +189,8 @@ class Settings:
         known = [entry.name for entry in cls.options()]
         for name in values:
             if name not in known:
-                raise UsageError(f"There is no setting `{name}`.{suggestion(name, known)}")
+                shown = one_line(name, 60)
+                raise UsageError(f"There is no setting `{shown}`.{suggestion(shown, known)}")
         return cls(**{name: value for name, value in values.items() if value is not None})
 
     def values_for(self, other: type[Settings]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import onnx
 from trt_detector.core.cache import sha256
 from trt_detector.core.errors import GpuError, ModelError
 from trt_detector.core.files import read_bytes, read_text, save_as, user_path
+from trt_detector.core.limits import MAX_MODEL_BYTES, MAX_TEXT_BYTES
 from trt_detector.core.tensors import VARYING
 from trt_detector.engines.runner import batch_profiles, picture_spec
 from trt_detector.engines.store import LoadedEngine, deserialize
@@ -19,7 +21,7 @@ from trt_detector.engines.tensorrt_api import Contexts, TensorRt
 from trt_detector.gpu.stream import Stream
 from trt_detector.models import stored
 from trt_detector.models.model import Model, describe_interface
-from trt_detector.models.onnx_file import MAX_MODEL_BYTES, diagnose
+from trt_detector.models.onnx_file import diagnose, other_format
 from trt_detector.models.options import ModelOptions
 from trt_detector.models.shapes import ImageInput
 
@@ -43,6 +45,20 @@ def write_engine_file(name: str, plan: bytes, model: Model) -> None:
     save_as(_sidecar(name), json.dumps(description).encode())
 
 
+def _read_prefix(prefix: memoryview, name: str) -> dict[str, str]:
+    if len(prefix) > MAX_TEXT_BYTES:
+        raise ModelError(
+            f"The header of {name} is over the limit of {MAX_TEXT_BYTES >> 20} MiB. Export it "
+            "again."
+        )
+    try:
+        pairs = json.loads(bytes(prefix)).items()
+        # Protobuf refuses the lone surrogates that JSON allows.
+        return {key.encode().decode(): str(value).encode().decode() for key, value in pairs}
+    except (ValueError, RecursionError):
+        raise ModelError(f"The header of {name} is damaged. Export it again.") from None
+
+
 @dataclass(frozen=True)
 class EngineFile:
     name: str
@@ -55,14 +71,10 @@ class EngineFile:
         # Ultralytics puts the length of a JSON object, and that object, before the engine.
         end = 4 + int.from_bytes(content[:4], "little")
         if content[4:5] == b"{" and end <= len(content):
-            try:
-                metadata = {key: str(value) for key, value in json.loads(content[4:end]).items()}
-            except (ValueError, RecursionError):
-                raise ModelError(f"The header of {name} is damaged. Export it again.") from None
-            content = content[end:]
-        if len(content) < 256 or content.lstrip()[:1] == b"<" or content.startswith(b"version "):
+            metadata, content = _read_prefix(memoryview(content)[4:end], name), content[end:]
+        if len(content) < 256 or other_format(content):
             raise ModelError(f"{name} is not a TensorRT engine: {diagnose(content)}.")
-        if _sidecar(name).is_file():
+        if os.path.isfile(_sidecar(name)):
             description = read_text(_sidecar(name), "engine description")
             if sha256(content) in description:
                 metadata[stored.KEY] = description

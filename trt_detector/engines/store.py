@@ -9,7 +9,7 @@ from typing import Any, Callable
 from trt_detector.core.cache import CacheEntry, sha256
 from trt_detector.core.errors import DeviceUnavailableError, GpuError, ModelError
 from trt_detector.engines.batches import SINGLE
-from trt_detector.engines.build import build_engine
+from trt_detector.engines.build import NotBatchableError, build_engine
 from trt_detector.engines.calibration import export_scales
 from trt_detector.engines.dla import PLAIN_FORMATS, input_formats
 from trt_detector.engines.placement import EnginePlacement, inspect_placement
@@ -54,20 +54,42 @@ def engine_entry(recipe: Recipe) -> CacheEntry:
 
 def last_refusal(recipe: Recipe) -> str:
     """Return why this DLA engine could not be built the last time, if it has not been since."""
-    reason = CacheEntry("refusals", recipe.identity).read()
-    return reason.decode() if reason and engine_entry(recipe).read() is None else ""
+    reason = _reason_in(_dla_refusal(recipe))
+    return reason if reason and engine_entry(recipe).read() is None else ""
+
+
+def _dla_refusal(recipe: Recipe) -> CacheEntry:
+    return CacheEntry("refusals", recipe.identity)
+
+
+def _batch_refusal(recipe: Recipe) -> CacheEntry:
+    return CacheEntry("refusals", {"batching": recipe.identity})
+
+
+def _reason_in(refusal: CacheEntry) -> str:
+    return (refusal.read() or b"").decode(errors="replace")
+
+
+def _batch_is_optional(recipe: Recipe) -> bool:
+    return recipe.profiles != SINGLE and not recipe.options.batch
+
+
+def _can_batch(recipe: Recipe) -> bool:
+    if _reason_in(_batch_refusal(recipe)):
+        return False
+    try:
+        make_batchable(recipe.model)
+    except ModelError:
+        return False
+    return True
 
 
 def built_entry(recipe: Recipe) -> CacheEntry | None:
     """Return the whole entry that the recipe leads to, if there is one."""
     if (entry := engine_entry(recipe)).read() is not None:
         return entry
-    if recipe.profiles == SINGLE or recipe.options.batch:
-        return None
-    try:
-        make_batchable(recipe.model)
-    except ModelError:  # Its frames go through the single-picture engine in turn.
-        return built_entry(recipe.for_one_picture())
+    if _batch_is_optional(recipe) and not _can_batch(recipe):
+        return built_entry(recipe.for_one_picture())  # Its frames go through that one in turn.
     return None
 
 
@@ -92,11 +114,16 @@ def load_engine(
         return plan
 
     def make() -> bytes:
+        if rebuild:
+            _batch_refusal(recipe).remove()
+        elif _batch_is_optional(recipe) and (reason := _reason_in(_batch_refusal(recipe))):
+            raise NotBatchableError(f"{reason} `trt-detector build --force` tries it again.")
         try:
             return make_from(recipe)
         except (ModelError, DeviceUnavailableError) as error:
-            if recipe.for_dla:
-                CacheEntry("refusals", recipe.identity).write(str(error).encode(), about=about)
+            if recipe.for_dla or isinstance(error, NotBatchableError):
+                refusal = _dla_refusal(recipe) if recipe.for_dla else _batch_refusal(recipe)
+                refusal.write(str(error).encode(errors="replace"), about=about)
             raise
 
     def waiting() -> None:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from trt_detector.core.errors import DeviceUnavailableError, ModelError, one_line
+from trt_detector.core.errors import DeviceUnavailableError, ModelError, about_model, one_line
 from trt_detector.core.tensors import VARYING
 from trt_detector.models.graph import fed_inputs, is_plugin, mention
 from trt_detector.models.integrity import unrepairable
+from trt_detector.models.memory import check_tensor_sizes
 from trt_detector.models.repair import Repairs, repair, without_stated_shapes
 from trt_detector.models.session import open_session, run
 from trt_detector.models.shapes import declared, export_size, has_varying_tensors
@@ -33,12 +34,13 @@ def clean_model(original: onnx.ModelProto, name: str, size_wh: tuple[int, ...] =
     try:
         return _clean(original, size_wh or export_size(original))
     except ModelError as error:
-        raise ModelError(f"{name}: {error}") from None
+        raise about_model(name, error) from None
 
 
 def _clean(original: onnx.ModelProto, size_wh: tuple[int, ...]) -> Cleaned:
     proto = copy.deepcopy(original)
     repairs = repair(proto)
+    check_tensor_sizes(proto, _input_pixels(proto, size_wh))
     try:
         found = _outputs(proto, size_wh)
     except (ModelError, DeviceUnavailableError) as error:
@@ -61,6 +63,11 @@ def _clean(original: onnx.ModelProto, size_wh: tuple[int, ...]) -> Cleaned:
                 "operators; if it has none, report this as a bug."
             ) from None
     return Cleaned(proto, repairs, "same")
+
+
+def _input_pixels(proto: onnx.ModelProto, size_wh: tuple[int, ...]) -> int:
+    inputs = [declared(value) for value in fed_inputs(proto.graph)]
+    return max(size_wh[0] * size_wh[1], sum(abs(spec.size) // 3 for spec in inputs))
 
 
 def _outputs(proto: onnx.ModelProto, size_wh: tuple[int, ...]) -> dict[str, np.ndarray]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import onnx
 
 from trt_detector.core.errors import ModelError
+from trt_detector.core.limits import MAX_FIXED_BATCH
 from trt_detector.models.batch_proof import prove_batching, refuse_unbatchable, refuse_unrunnable
 from trt_detector.models.batch_rewrite import rewrite_batch
 from trt_detector.models.preprocessing import Preprocessing
 from trt_detector.models.shapes import pin_shapes
-
-MAX_FIXED_BATCH = 64  # The rewrite runs the whole batch on the CPU.
 
 
 def unfix_batch(proto: onnx.ModelProto, batch: int, size_wh: tuple[int, ...]) -> None:

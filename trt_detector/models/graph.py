@@ -45,6 +45,39 @@ def with_inner_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto
             yield from with_inner_nodes(body.node)
 
 
+def stored_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Yield the tensors of the weights and attributes, also those in bodies and functions."""
+    for holder in _holders(proto):
+        if isinstance(holder, onnx.GraphProto):
+            yield from holder.initializer
+        else:
+            yield from (*holder.tensors, *([holder.t] if holder.HasField("t") else ()))
+    for sparse in sparse_tensors(proto):
+        yield from (sparse.values, sparse.indices)
+
+
+def sparse_tensors(proto: onnx.ModelProto) -> Iterator[onnx.SparseTensorProto]:
+    for holder in _holders(proto):
+        if isinstance(holder, onnx.GraphProto):
+            yield from holder.sparse_initializer
+        else:
+            yield from holder.sparse_tensors
+            yield from [holder.sparse_tensor] if holder.HasField("sparse_tensor") else ()
+
+
+def _holders(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.AttributeProto]:
+    pending: list[onnx.GraphProto | onnx.AttributeProto] = [proto.graph]
+    for function in proto.functions:
+        pending += function.attribute_proto
+        pending += (attribute for node in function.node for attribute in node.attribute)
+    while pending:
+        yield (holder := pending.pop())
+        if isinstance(holder, onnx.GraphProto):
+            pending += (attribute for node in holder.node for attribute in node.attribute)
+        else:
+            pending += (*holder.graphs, *([holder.g] if holder.HasField("g") else ()))
+
+
 def opset_of(proto: onnx.ModelProto) -> int:
     return max((e.version for e in proto.opset_import if e.domain in ONNX_DOMAINS), default=0)
 

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Iterator
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from trt_detector.core.errors import ModelError, one_line
-from trt_detector.models.graph import bodies_of, is_plugin, mention, opset_of
+from trt_detector.core.limits import MAX_MODEL_BYTES
+from trt_detector.models.external_data import is_external
+from trt_detector.models.graph import (
+    bodies_of,
+    is_plugin,
+    mention,
+    opset_of,
+    sparse_tensors,
+    stored_tensors,
+)
 
 
 def unrepairable(problem: str) -> ModelError:
@@ -45,6 +55,14 @@ def check_contents(proto: onnx.ModelProto) -> None:
     for value in (*graph.input, *graph.output):
         if value.type.tensor_type.elem_type not in (0, *helper.get_all_tensor_dtypes()):
             raise unrepairable(f"The tensor {value.name!r} has an unknown type")
+    if any(map(is_external, stored_tensors(proto))):  # Runtimes would open what it names.
+        raise ModelError("Some of its weights are in another file. Load it from its path.")
+    # Runtimes write out the zeros of a sparse tensor.
+    if sum(4 * abs(math.prod(each.dims)) for each in sparse_tensors(proto)) > MAX_MODEL_BYTES:
+        raise ModelError(
+            f"Its sparse weights are over the limit of {MAX_MODEL_BYTES >> 20} MiB when written "
+            "out. Use a smaller model."
+        )
     for weight in graph.initializer:
         _check_values(weight, f"The weight {weight.name!r}")
 

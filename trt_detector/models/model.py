@@ -10,12 +10,13 @@ from typing import Sequence
 import numpy as np
 import onnx
 
-from trt_detector.core.errors import ModelError
+from trt_detector.core.errors import ModelError, about_model
 from trt_detector.core.tensors import VARYING, TensorSpec
 from trt_detector.models.fixed_batch import unfix_batch
 from trt_detector.models.graph import GraphView, prune
 from trt_detector.models.heads import Head, Layout, choose_head
 from trt_detector.models.labels import default_labels, names_in_order, read_labels
+from trt_detector.models.memory import check_output_sizes
 from trt_detector.models.nms_plugin import remove_nms_plugin
 from trt_detector.models.onnx_file import literal, metadata_of
 from trt_detector.models.options import ModelOptions
@@ -57,7 +58,7 @@ def describe_model(proto: onnx.ModelProto, name: str, options: ModelOptions | No
     try:
         return _describe(proto, name, options or ModelOptions())
     except ModelError as error:
-        raise ModelError(f"{name}: {error}") from None
+        raise about_model(name, error) from None
 
 
 def describe_interface(
@@ -72,7 +73,7 @@ def describe_interface(
         options = with_stored_options(empty, options)
         head, labels = _read_outputs(empty, image, outputs, options, options.head)
     except ModelError as error:
-        raise ModelError(f"{name}: {error}") from None
+        raise about_model(name, error) from None
     return Model(name, empty, image, head, _preprocessing(head, image, options), labels)
 
 
@@ -110,6 +111,7 @@ def _read_outputs(
     options: ModelOptions,
     head_name: str,
 ) -> tuple[Head, tuple[str, ...]]:
+    check_output_sizes(outputs, image.size_wh[0] * image.size_wh[1])
     metadata = metadata_of(proto)
     labels, origin = _stated_labels(options, metadata)
     layout = Layout(

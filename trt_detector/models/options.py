@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from trt_detector.core.limits import MAX_INPUT_SIDE
 from trt_detector.core.options import (
     Choice,
     Integer,
@@ -19,8 +20,6 @@ from trt_detector.core.options import (
 from trt_detector.core.placement import RESIZE_MODES
 from trt_detector.models.anchors import Anchors
 from trt_detector.models.heads import HEADS
-
-MAX_INPUT_SIDE = 4096
 
 
 class FileOrNames(Kind):

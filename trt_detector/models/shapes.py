@@ -9,10 +9,11 @@ import onnx
 from onnx import helper
 
 from trt_detector.core.errors import ModelError, one_line
+from trt_detector.core.limits import MAX_BATCH_PIXELS, MAX_INPUT_SIDE
 from trt_detector.core.tensors import VARYING, TensorSpec
 from trt_detector.models.graph import fed_inputs, is_plugin, replace_all
+from trt_detector.models.memory import check_tensor_sizes
 from trt_detector.models.onnx_file import literal, metadata_of
-from trt_detector.models.options import MAX_INPUT_SIDE
 from trt_detector.models.session import open_session
 from trt_detector.models.tracing import DATA_DEPENDENT_OPS
 
@@ -61,13 +62,22 @@ def pin_shapes(
         usual if side == VARYING else side for side, usual in zip(fixed_wh, export_size(proto))
     ]
     if max(width, height) > MAX_INPUT_SIDE:
-        raise ModelError(f"Its input is {width}x{height}, over the limit of {MAX_INPUT_SIDE}.")
+        raise ModelError(
+            f"Its input is {width}x{height}, over the limit of {MAX_INPUT_SIDE} pixels a side. "
+            "Export it with a smaller one."
+        )
+    if batch * width * height > MAX_BATCH_PIXELS:
+        raise ModelError(
+            f"{batch} pictures of {width}x{height} are over the limit of "
+            f"{MAX_BATCH_PIXELS // 10**6} megapixels"
+        )
     image = ImageInput(before.name, (width, height), before.dtype, channels_last)
     resized = VARYING not in fixed_wh and fixed_wh != image.size_wh
 
     _pin_plugin_outputs(graph, batch)
     replace_all(graph.input, [declaration(image.name, (batch, *image.shape[1:]), image.dtype)])
     proto.ir_version = max(proto.ir_version, 4)  # the first in which weights need not be inputs
+    check_tensor_sizes(proto, batch * width * height)
     stated = tuple(map(declared, graph.output))
     varying = has_varying_tensors(proto)
     if not (resized or varying or any(output.varies for output in stated)):
@@ -124,7 +134,7 @@ def _image_input(graph: onnx.GraphProto) -> tuple[TensorSpec, bool]:
 def export_size(proto: onnx.ModelProto) -> tuple[int, int]:
     size = literal(metadata_of(proto).get("imgsz"))
     if isinstance(size, (list, tuple)) and [type(side) for side in size] == [int, int]:
-        return (size[1], size[0]) if min(size) > 0 else _USUAL_SIZE
+        return (size[1], size[0]) if 0 < min(size) <= max(size) < 1 << 31 else _USUAL_SIZE
     return _USUAL_SIZE
 
 

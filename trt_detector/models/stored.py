@@ -11,7 +11,8 @@ from typing import Any
 
 import onnx
 
-from trt_detector.core.errors import ModelError, UsageError
+from trt_detector.core.errors import ModelError, UsageError, one_line
+from trt_detector.core.limits import MAX_TEXT_BYTES
 from trt_detector.models.graph import replace_all
 from trt_detector.models.onnx_file import metadata_of
 from trt_detector.models.options import ModelOptions
@@ -42,6 +43,8 @@ def with_stored_options(proto: onnx.ModelProto, given: ModelOptions) -> ModelOpt
     if text is None:
         return given
     try:
+        if len(text) > MAX_TEXT_BYTES:
+            raise ModelError(f"it is over the limit of {MAX_TEXT_BYTES >> 20} MiB")
         document = json.loads(text)
         version, values = document["format"], dict(document["options"])
         if version != FORMAT_VERSION:
@@ -51,6 +54,7 @@ def with_stored_options(proto: onnx.ModelProto, given: ModelOptions) -> ModelOpt
         stored = ModelOptions.from_mapping(values)
     except (UsageError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise ModelError(
-            f"Its `{KEY}` metadata cannot be read ({str(error).rstrip('.')}). Prepare it again."
+            f"Its `{KEY}` metadata cannot be read ({one_line(error).rstrip('.')}). Prepare it "
+            "again."
         ) from None
     return dataclasses.replace(stored, **_changed(given))

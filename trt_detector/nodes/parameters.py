@@ -14,6 +14,7 @@ from rclpy.exceptions import InvalidParameterValueException
 
 from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.options import Integer, Number, Option, Settings
+from trt_detector.nodes.parameter_files import missed_sections
 from trt_detector.nodes.settings import all_options
 
 S = TypeVar("S", bound=Settings)
@@ -48,6 +49,8 @@ class Parameters(Generic[S]):
         for name in getattr(self._node, "_parameter_overrides", {}):
             if name not in known and (hint := suggestion(name, self._options)):
                 self._node.get_logger().warning(f"There is no parameter `{name}`.{hint}")
+        for warning in missed_sections(self._node.get_fully_qualified_name(), self._options):
+            self._node.get_logger().warning(warning)
 
     def _check(self, parameters: Sequence[Any]) -> SetParametersResult:
         ours = [(self._options[p.name], p.value) for p in parameters if p.name in self._options]

@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Iterable
 
-from trt_detector.core.errors import ModelError, one_line, suggestion
+from trt_detector.core.errors import ModelError, nearest, one_line, suggestion
+from trt_detector.core.limits import MAX_DARKNET_LAYERS
 
-MAX_SECTIONS = 2000
+MAX_SECTIONS = MAX_DARKNET_LAYERS
 _LONGEST_LIST = 256
 _COMMENT = re.compile(r"[#;].*")
 _HEADING = re.compile(r"\[\s*(\w+)\s*\]")
@@ -41,10 +42,16 @@ class Section:
         line = self.entries[key][0].line if key in self.entries else self.line
         return ModelError(f"{self.origin}, line {line}: {message}")
 
+    def misspelling_of(self, key: str) -> str:
+        """Return a key of this section that is nearly `key`, or nothing."""
+        return nearest(key, self.entries, cutoff=0.8) if key not in self.entries else ""
+
     def text(self, key: str, default: object = None) -> str:
         if key not in self.entries:
             if default is None:
-                raise self.error(f"[{self.kind}] has no `{key}`. Add it.")
+                near = self.misspelling_of(key)
+                fix = f"It has `{near}`. Did you mean '{key}'?" if near else "Add it."
+                raise self.error(f"[{self.kind}] has no `{key}`. {fix}", near)
             return str(default)
         first, *others = self.entries[key]
         for other in others:

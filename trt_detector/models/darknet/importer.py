@@ -9,6 +9,7 @@ import onnx
 
 from trt_detector.core.errors import ModelError
 from trt_detector.core.files import read_text
+from trt_detector.core.limits import MAX_CFG_BYTES as MAX_CFG_BYTES
 from trt_detector.models.darknet.companions import cfg_beside, names_beside, weights_beside
 from trt_detector.models.darknet.network import Network, parse_network
 from trt_detector.models.darknet.weights import read_weights
@@ -18,7 +19,6 @@ from trt_detector.models.options import ModelOptions
 from trt_detector.models.stored import store_options
 
 SUFFIXES = (".weights", ".cfg")
-MAX_CFG_BYTES = 1 << 20
 _DARKNET_GREY = 128  # Darknet fills the borders with 0.5.
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Callable, Mapping, NamedTuple
 
 from trt_detector.core.errors import suggestion
+from trt_detector.core.limits import MAX_DARKNET_DIMENSION
 from trt_detector.models.darknet.cfg import Section
 from trt_detector.models.darknet.keys import check_keys
 
 ACTIVATIONS = ("leaky", "linear", "logistic", "mish", "relu", "swish")
 IMAGE = -1  # the index of the network's input, before layer 0
-MAX_DIMENSION = 8192
+MAX_DIMENSION = MAX_DARKNET_DIMENSION
 MAX_POOL_WINDOW = 8
 
 _ALIASES = {"conv": "convolutional", "max": "maxpool"}

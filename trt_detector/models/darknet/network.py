@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 
 from trt_detector.core.errors import ModelError
+from trt_detector.core.limits import MAX_INPUT_SIDE, MAX_LIVE_BYTES
 from trt_detector.models.darknet.cfg import Section, parse_sections
 from trt_detector.models.darknet.layers import IMAGE, Layer, Shape, Yolo, read_layer
-from trt_detector.models.options import MAX_INPUT_SIDE
 
 _STRIDES = (2, 4, 8, 16, 32, 64, 128)  # those that the heads can decode
-_MAX_LIVE_BYTES = 1 << 30
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def parse_network(text: str, origin: str, size_wh: tuple[int, ...] = ()) -> Netw
     _check_heads(heads, layers[IMAGE].shape)
     _check_memory(layers)
     heads.sort(key=lambda head: -head.shape.width)
+    if near := net.misspelling_of("letter_box"):  # [net] has too many training keys to list.
+        log.warning("%s", net.error(f"`{near}` is ignored. Did you mean 'letter_box'?", near))
     return Network(origin, layers, tuple(heads), net.flag("letter_box"))
 
 
@@ -91,10 +95,10 @@ def _check_memory(layers: dict[int, Layer]) -> None:
     live = 0
     for index, layer in layers.items():
         live += 4 * layer.shape.size
-        if live > _MAX_LIVE_BYTES:
+        if live > MAX_LIVE_BYTES:
             raise layer.section.error(
                 f"The maps in use at this layer take {live >> 20} MiB, over the limit of "
-                f"{_MAX_LIVE_BYTES >> 20}. Use a smaller input."
+                f"{MAX_LIVE_BYTES >> 20}. Use a smaller input."
             )
         finished = {source for source in layer.sources if last_reader[source] == index}
         live -= 4 * sum(layers[source].shape.size for source in finished)

@@ -15,16 +15,12 @@ import numpy as np
 
 from trt_detector.core.errors import ModelError
 from trt_detector.core.files import read_bytes
+from trt_detector.core.limits import MAX_MODEL_BYTES
 from trt_detector.models.darknet.layers import Convolution
 from trt_detector.models.darknet.network import Network
-from trt_detector.models.onnx_file import MAX_MODEL_BYTES
+from trt_detector.models.onnx_file import other_format
 
 _EPSILON = 1e-5  # Darknet adds this to each variance.
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "it is a Git LFS pointer. Run `git lfs pull`",
-    b"<": "it is a web page. Download the raw file",
-    b"PK\x03\x04": "it is a zip archive or a PyTorch checkpoint. Unpack it, or export it to ONNX",
-}
 
 
 class Filters(NamedTuple):
@@ -68,10 +64,8 @@ def _header_size(content: bytes, path: Path) -> int:
         major, minor = struct.unpack_from("<II", content)
         if max(major, minor) < 1000:
             return 20 if 10 * major + minor >= 2 else 16  # Version 0.2 widened the count.
-    start = content[:100].lstrip()
-    cause = next(
-        (cause for magic, cause in _OTHER_FORMATS.items() if start.startswith(magic)),
-        "it is empty, cut short or in another format. Download or copy it again",
+    cause = other_format(content) or (
+        "it is empty, cut short or in another format. Download or copy it again"
     )
     raise ModelError(f"{path} is not a Darknet weights file: {cause}.")
 

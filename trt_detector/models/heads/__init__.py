@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
-from trt_detector.core.errors import ModelError
+from trt_detector.core.errors import ModelError, one_line
+from trt_detector.core.limits import MAX_CANDIDATES, MAX_CLASSES
 from trt_detector.models.heads.base import HEADS, Head, Layout
 
 __all__ = ["HEADS", "Head", "Layout", "choose_head"]
@@ -13,7 +14,6 @@ __all__ = ["HEADS", "Head", "Layout", "choose_head"]
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-MAX_CANDIDATES = 2_000_000
 _POSE_VALUES = 1 + 17 * 3  # one class, and COCO's keypoints
 
 
@@ -38,6 +38,11 @@ def choose_head(layout: Layout, name: str = "auto") -> Head:
         raise ModelError(
             f"It gives {head.candidate_count} candidate boxes, over the limit of {MAX_CANDIDATES}. "
             "Export it with a smaller input."
+        )
+    if head.class_count > MAX_CLASSES:
+        raise ModelError(
+            f"Read as `{head.name}`, it has {head.class_count} classes, over the limit of "
+            f"{MAX_CLASSES}. Check `head`, or export it with fewer."
         )
     return head
 
@@ -66,6 +71,6 @@ def _refuse_other_tasks(layout: Layout) -> None:
         task = "RT-DETR"
     if task != "detect":
         raise ModelError(
-            f"It is a {task} export ({layout.shapes}), which no `head` reads. Set `model` to a "
-            "YOLO detection model."
+            f"It is a {one_line(task, 40)} export ({layout.shapes}), which no `head` reads. Set "
+            "`model` to a YOLO detection model."
         )

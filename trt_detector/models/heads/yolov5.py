@@ -11,19 +11,27 @@ from trt_detector.core.detections import Detections
 from trt_detector.core.tensors import TensorSpec
 from trt_detector.models.heads.base import Head, Layout, above, best_class
 
+DECODE_ROWS = """
+__device__ Candidate decode(const Tensor* outputs, int index, float threshold) {
+  const Tensor rows = outputs[0];
+  const int at = index * (5 + CLASS_COUNT);
+  const float objectness = rows[at + 4];
+  if (objectness <= threshold) return no_candidate();
+  const Best best = best_of(rows, at + 5, 1, CLASS_COUNT);
+  return box_of_row(rows, at, index, objectness * best.score, best.class_id);
+}"""
+
 
 class YoloV5(Head):
     name = "yolov5"
-    cuda_decode = """
-    __device__ Candidate decode(const Tensor* outputs, int index, float threshold) {
-      const Tensor rows = outputs[0];
-      const int at = index * (5 + CLASS_COUNT);
-      const float objectness = rows[at + 4];
-      if (objectness <= threshold) return no_candidate();
-      const Best best = best_of(rows, at + 5, 1, CLASS_COUNT);
-      return from_centre(rows[at], rows[at + 1], rows[at + 2], rows[at + 3],
-                         objectness * best.score, best.class_id);
+    cuda_decode = (
+        """
+    __device__ Candidate box_of_row(const Tensor& rows, int at, int index, float score,
+                                    float class_id) {
+      return from_centre(rows[at], rows[at + 1], rows[at + 2], rows[at + 3], score, class_id);
     }"""
+        + DECODE_ROWS
+    )
 
     def __init__(self, layout: Layout, outputs: Sequence[TensorSpec]) -> None:
         super().__init__(layout, outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from trt_detector.core.boxes import xyxy_from_centres
 from trt_detector.core.tensors import TensorSpec
 from trt_detector.models.heads.base import Layout, bounded_exp
-from trt_detector.models.heads.yolov5 import YoloV5
+from trt_detector.models.heads.yolov5 import DECODE_ROWS, YoloV5
 from trt_detector.models.preprocessing import Preprocessing
 
 YOLOX_PREPROCESSING = Preprocessing("top_left", "bgr", pixel_std=(1.0, 1.0, 1.0))
@@ -26,26 +27,29 @@ class Yolox(YoloV5):
 
     name = "yolox"
     preprocessing = YOLOX_PREPROCESSING
-    cuda_decode = """
-    __device__ Candidate decode(const Tensor* outputs, int index, float threshold) {
-      const Tensor rows = outputs[0];
-      const int at = index * (5 + CLASS_COUNT);
-      const float objectness = rows[at + 4];
-      if (objectness <= threshold) return no_candidate();
-      const Best best = best_of(rows, at + 5, 1, CLASS_COUNT);
+    cuda_decode = (
+        """
+    __device__ Candidate box_of_row(const Tensor& rows, int at, int index, float score,
+                                    float class_id) {
       const int level = find_level(LEVEL_SIZES, index), columns = COLUMNS[level];
       const float stride = STRIDES[level];
       return from_centre((rows[at] + index % columns) * stride,
                          (rows[at + 1] + index / columns) * stride,
                          bounded_exp(rows[at + 2]) * stride, bounded_exp(rows[at + 3]) * stride,
-                         objectness * best.score, best.class_id);
+                         score, class_id);
     }"""
+        + DECODE_ROWS
+    )
 
     def __init__(self, layout: Layout, outputs: Sequence[TensorSpec]) -> None:
         super().__init__(layout, outputs)
         self._strides = layout.strides_for(self.candidate_count)
         self._grids = [layout.grid_wh(stride) for stride in self._strides]
-        self._cells = np.array(
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        """Made on first use, which comes after the check of the candidates' count."""
+        return np.array(
             [
                 (x, y, stride)
                 for stride, (columns, rows) in zip(self._strides, self._grids)

@@ -1,0 +1,97 @@
+"""Parameter files as people save them. ROS reads them itself, but only as strict UTF-8 YAML."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Collection, Iterator, Sequence
+
+from trt_detector.core.errors import UsageError, one_line, suggestion
+from trt_detector.core.files import read_text
+from trt_detector.core.yaml_files import parse_yaml, tidy_yaml
+
+_FLAG = "--params-file"
+_PARAMETERS = "ros__parameters"
+
+_sections: list[tuple[str, dict[str, Any]]] = []  # Like ROS's own arguments, one set a process.
+
+
+@contextlib.contextmanager
+def tidy_parameter_files(arguments: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the arguments for `rclpy.init`, with a tidied copy of each file that needs one.
+
+    ROS has the last word. If it refuses, its error becomes ours, with the cause where we see one.
+    """
+    arguments, causes, originals = list(arguments), [], {}
+    _sections.clear()
+    with contextlib.ExitStack() as stack:
+        for at in [at for at in range(1, len(arguments)) if arguments[at - 1] == _FLAG]:
+            name = arguments[at]
+            try:
+                text, subject = read_text(name, "parameter"), f"The parameter file {name}"
+                arguments[at] = _holding(tidy_yaml(text).encode(), name, stack)
+                originals[arguments[at]] = name
+                _sections.extend(_sections_in(parse_yaml(text, subject, typed=False), "", subject))
+            except UsageError as error:
+                causes.append(str(error))
+        try:
+            yield arguments
+        except RuntimeError as error:
+            reason = str(error)
+            for copy, name in originals.items():
+                reason = reason.replace(copy, name)
+            causes.append(f"ROS cannot start; check --ros-args. {one_line(reason, 800)}")
+            raise UsageError(causes[0]) from None
+
+
+def _holding(content: bytes, name: str, stack: contextlib.ExitStack) -> str:
+    """Return the path of a file with this content: `name`, or one that lasts as long as `stack`."""
+    with contextlib.suppress(OSError):  # ROS may still take the file as it is.
+        if not (os.path.isfile(name) and Path(name).read_bytes() == content):
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "parameters.yaml")
+            copy.write_bytes(content)
+            return str(copy)
+    return name
+
+
+def _sections_in(tree: Any, node: str, subject: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each node name or pattern, and its parameters."""
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        if key == _PARAMETERS:
+            values = value if isinstance(value, dict) else {}
+            yield node, values
+            for name in (name for name, each in values.items() if each is None):
+                raise UsageError(
+                    f'{subject} gives `{name}` no value. Write "", or remove the line.'
+                )
+        elif isinstance(value, dict):
+            yield from _sections_in(value, f"{node}/{key.strip('/')}", subject)
+        elif value:
+            last = node.rpartition("/")[2]
+            hint = suggestion(last, [_PARAMETERS])
+            raise UsageError(
+                f"{subject} has an unknown key `{last}`.{hint}"
+                if hint
+                else f"{subject} sets `{key}` outside `{_PARAMETERS}`. Indent it under the lines "
+                f"`/**:` and `{_PARAMETERS}:`."
+            )
+
+
+def missed_sections(node: str, parameters: Collection[str]) -> list[str]:
+    """Warn of sections that seem meant for the node of this full name, but do not reach it."""
+    namespace, _, own = node.rpartition("/")
+    if any(name == node for name, _ in _sections):
+        return []
+    warnings = []
+    for name, values in _sections:
+        folder, _, last = name.rpartition("/")
+        is_near = folder in ("", namespace) and suggestion(last, [own]) and "*" not in name
+        # A sibling such as flow_node has a near name too, and shares a few parameters.
+        if is_near and 2 * sum(key in parameters for key in values) > len(values):
+            warnings.append(
+                f"The parameters under `{name.lstrip('/')}` do not reach {node}. Did you mean "
+                f"'/**/{own}'?"
+            )
+    return warnings
