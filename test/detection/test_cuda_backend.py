@@ -77,6 +77,17 @@ def test_a_frame_is_one_upload_and_one_graph_launch_without_allocation(emulated_
     assert emulated_gpu.live == 0
 
 
+def test_a_frame_three_times_the_input_uploads_a_third_of_its_bytes(emulated_gpu):
+    picture, boxes = patch_scene(scale=3)
+    with backend_for(describe_model(patch_finder(), ""), emulated_gpu) as backend:
+        backend.detect(Frame.from_array(picture), BOTH_COLOURS)
+        emulated_gpu.uploaded_bytes = 0
+        found = backend.detect(Frame.from_array(picture), BOTH_COLOURS)
+        by_the_network = sum(each.buffer.size for each in backend.network.outputs.values())
+    np.testing.assert_allclose(found.xyxy, boxes)
+    assert emulated_gpu.uploaded_bytes - by_the_network == picture.size / 3
+
+
 def test_a_failed_run_raises_and_the_next_is_right(emulated_gpu):
     picture, boxes = patch_scene()
     frame = Frame.from_array(picture)

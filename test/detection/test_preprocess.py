@@ -72,6 +72,37 @@ def test_the_gpu_agrees_for_every_encoding_and_size(gpu, resize):
         assert abs(difference.mean()) < 0.15
 
 
+@pytest.mark.parametrize("memory", ["ordinary", "pinned"])
+def test_only_the_rows_that_are_read_give_the_very_same_input(gpu, memory):
+    how, random = dataclasses.replace(RAW, resize="stretch"), np.random.default_rng(0)
+    heights = [108, 144, 90, 180, 216, *random.integers(60, 400, 6).tolist()]
+    frames = [
+        make_frame(noise(int(random.integers(4, 90)), height), encoding, padding=height % 3)
+        for height in heights
+        for encoding in ALL_ENCODINGS
+    ]
+    spec, kinds = TensorSpec(IMAGE.name, IMAGE.shape, IMAGE.dtype), set()
+    wholes = on_gpu(gpu, frames, IMAGE, how)
+    with gpu.current(), Stream(gpu) as stream, FrameReader(stream) as reader:
+        target = DeviceTensor.allocate(stream, spec)
+        kernel = CudaPreprocess(stream, reader.view, target, IMAGE, how)
+        pinned = stream.pinned(max(frame.data.size for frame in frames) + 1, np.uint8)[1:]
+        for frame, whole in zip(frames, wholes):
+            if memory == "pinned":
+                pinned[: frame.data.size] = frame.data
+                frame = dataclasses.replace(frame, data=pinned[: frame.data.size])
+            if rows_each := reader.show_rows(frame, 36):
+                kinds.add((rows_each, frame.height % 36 == 0))
+                result = np.empty_like(whole)
+                kernel.place(place(frame.size_wh, IMAGE.size_wh, how.resize), rows_each)
+                kernel.enqueue()
+                stream.download(result, target.buffer)
+                stream.synchronize()
+                np.testing.assert_array_equal(result, whole)
+    # The GPU copies a whole pinned frame sooner than the CPU gathers uneven rows.
+    assert kinds == {(1, True), (2, True), *([(2, False)] if memory == "ordinary" else [])}
+
+
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_the_gpu_writes_every_input_type(gpu, dtype, channels_last):

@@ -8,6 +8,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,9 @@ class EmulatedGpu(Gpu):
     def __init__(self):
         self.calls = collections.Counter()
         self.live = 0  # resources that are not released yet
+        self.uploaded_bytes = 0
+        self._sizes = {}  # of the device memory that is not released, by address
+        self._pinned = weakref.WeakValueDictionary()
         self._thread = threading.local()
 
     @contextlib.contextmanager
@@ -96,13 +100,25 @@ class EmulatedGpu(Gpu):
     def allocate(self, size):
         memory = np.full(size + 2 * GUARD, POISON, np.uint8)
 
+        address = memory.ctypes.data + GUARD
+        self._sizes[address] = size
+
         def check_guards():
+            self._sizes.pop(address, None)
             assert (np.r_[memory[:GUARD], memory[-GUARD:]] == POISON).all(), "write out of bounds"
 
-        return self._resource("allocate", memory.ctypes.data + GUARD, check_guards)
+        return self._resource("allocate", address, check_guards)
 
     def allocate_pinned(self, size):
-        return self._resource("allocate", np.empty(size, np.uint8))
+        memory = np.empty(size, np.uint8)
+        self._pinned[id(memory)] = memory
+        return self._resource("allocate", memory)
+
+    def is_pinned(self, array):
+        return any(np.may_share_memory(array, memory) for memory in list(self._pinned.values()))
+
+    def memory_used(self):
+        return sum(list(self._sizes.values()))
 
     def create_stream(self):
         return self._resource("create_stream", EmulatedStream())
@@ -127,7 +143,11 @@ class EmulatedGpu(Gpu):
 
     def upload(self, address, array, stream):
         self._count("upload")
+        self.uploaded_bytes += array.nbytes
         stream.do(lambda: ctypes.memmove(address, array.ctypes.data, array.nbytes))
+
+    def upload_rows(self, address, rows, stream):
+        self.upload(address, np.ascontiguousarray(rows), stream)
 
     def download(self, array, address, stream):
         self._count("download")

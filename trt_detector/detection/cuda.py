@@ -64,8 +64,10 @@ class CudaBackend(Backend):
             self.chain = self._chain_for(len(frames))
             try:
                 for slot, frame, where in zip(self._slots, frames, places):
-                    shown.enter_context(slot.reader.showing(frame))
-                    slot.preprocess.place(where)
+                    rows_each = slot.reader.show_rows(frame, where.height)
+                    if not rows_each:
+                        shown.enter_context(slot.reader.showing(frame))
+                    slot.preprocess.place(where, rows_each)
                     slot.selection.configure(selection)
                 self.chain.enqueue()
             finally:

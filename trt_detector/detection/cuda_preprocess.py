@@ -14,6 +14,9 @@ from trt_detector.models.preprocessing import Preprocessing
 from trt_detector.models.shapes import ImageInput
 
 _BLOCK = (32, 8)
+_PLACEMENT = [
+    (name, "i4") for name in ("left", "top", "width", "height", "source_height", "rows_each")
+]
 
 
 def preprocess_source(how: Preprocessing) -> str:
@@ -41,7 +44,7 @@ class CudaPreprocess:
             spec = dataclasses.replace(target.spec, shape=(1, 3, *image.size_wh[::-1]), lanes=3)
             target = dataclasses.replace(target, spec=spec)
         stream.zero(target.buffer)  # A padded format must hold zeros where the kernel never writes.
-        self._placement = DeviceRecord(stream, [("left_top_width_height", "i4", 4)])
+        self._placement = DeviceRecord(stream, _PLACEMENT)
         self.enqueue = stream.load(preprocess_source(how)).bind(
             "preprocess",
             blocks_for(image.size_wh, _BLOCK),
@@ -51,5 +54,7 @@ class CudaPreprocess:
             TensorTable(stream, [target]).buffer,
         )
 
-    def place(self, placement: Placement) -> None:
-        self._placement.set((placement.left, placement.top, placement.width, placement.height))
+    def place(self, placement: Placement, rows_each: int = 0) -> None:
+        """`rows_each` is what `FrameReader.show_rows` returned."""
+        box = placement.left, placement.top, placement.width, placement.height
+        self._placement.set(*box, placement.source_wh[1], rows_each)

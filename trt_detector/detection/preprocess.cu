@@ -3,6 +3,8 @@
 
 struct Placement {
   int left, top, width, height;
+  int source_height;
+  int rows_each;  // If not 0, the frame holds only the rows that are read: see imaging/rows.py.
 };
 
 struct Sample {
@@ -30,7 +32,11 @@ extern "C" __global__ void preprocess(const FrameView* view, const Placement* wh
   if (column >= 0 && column < place.width && row >= 0 && row < place.height) {
     const FrameView frame = *view;
     const Sample across = sample_at(column, place.width, frame.width);
-    const Sample down = sample_at(row, place.height, frame.height);
+    Sample down = sample_at(row, place.height, place.source_height);
+    if (place.rows_each) {
+      down.before = row * place.rows_each;
+      down.after = down.before + place.rows_each - 1;
+    }
     bgr[0] = bgr[1] = bgr[2] = 0;
     for (int corner = 0; corner < 4; corner++) {
       const bool right = corner & 1, below = corner & 2;

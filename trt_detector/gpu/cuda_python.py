@@ -19,6 +19,7 @@ except ImportError:  # before 12.6, which Python 3.8 cannot have
 
 # Version 12 gave this call the shorter name, which in 11 takes other arguments.
 _instantiate_graph = getattr(driver, "cuGraphInstantiateWithFlags", driver.cuGraphInstantiate)
+_HOST = driver.CUmemorytype.CU_MEMORYTYPE_HOST
 
 
 def _call(function: Any, *arguments: Any) -> Any:
@@ -96,6 +97,24 @@ class CudaPythonGpu(Gpu):
 
     def upload(self, address: int, array: np.ndarray, stream: Any) -> None:
         _call(driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, stream)
+
+    def upload_rows(self, address: int, rows: np.ndarray, stream: Any) -> None:
+        copy = driver.CUDA_MEMCPY2D()
+        copy.srcMemoryType, copy.dstMemoryType = _HOST, driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        copy.srcHost, copy.dstDevice = rows.ctypes.data, address
+        copy.srcPitch, copy.dstPitch = rows.strides[0], rows.shape[1]
+        copy.Height, copy.WidthInBytes = rows.shape
+        _call(driver.cuMemcpy2DAsync, copy, stream)
+
+    def is_pinned(self, array: np.ndarray) -> bool:
+        status, _ = driver.cuMemHostGetFlags(array.ctypes.data)
+        return status == driver.CUresult.CUDA_SUCCESS
+
+    def memory_used(self) -> int:
+        status, free, total = driver.cuMemGetInfo()
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise GpuError(f"cuMemGetInfo failed with {status.name}.")
+        return total - free
 
     def download(self, array: np.ndarray, address: int, stream: Any) -> None:
         _call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, stream)

@@ -82,6 +82,24 @@ class PyCudaGpu(Gpu):
     def upload(self, address: int, array: np.ndarray, stream: Any) -> None:
         _call(driver.memcpy_htod_async, address, array, stream)
 
+    def upload_rows(self, address: int, rows: np.ndarray, stream: Any) -> None:
+        copy = driver.Memcpy2D()
+        copy.set_src_host(rows[0])  # It takes only a contiguous array, and only its address.
+        copy.set_dst_device(address)
+        copy.src_pitch, copy.dst_pitch = rows.strides[0], rows.shape[1]
+        copy.height, copy.width_in_bytes = rows.shape
+        _call(copy, stream)
+
+    def is_pinned(self, array: np.ndarray) -> bool:
+        owner: Any = array
+        while isinstance(owner, (np.ndarray, memoryview)):
+            owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+        return isinstance(owner, driver.HostPointer)
+
+    def memory_used(self) -> int:
+        free, total = _call(driver.mem_get_info)
+        return total - free
+
     def download(self, array: np.ndarray, address: int, stream: Any) -> None:
         _call(driver.memcpy_dtoh_async, array, address, stream)
 

@@ -63,10 +63,14 @@ class Stream(Closing):
             self._owned.remove(resource)
             resource.release()
 
+    def allocate_pinned(self, size: int) -> Resource:
+        """The handle is a uint8 array, not cleared. `release` frees it early."""
+        return self._own(self.gpu.allocate_pinned(size))
+
     def pinned(self, shape: int | Sequence[int], dtype: Any) -> np.ndarray:
         """Return a zeroed page-locked array. It dies with the stream, so hand out copies."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        memory = self._own(self.gpu.allocate_pinned(size)).handle
+        memory = self.allocate_pinned(size).handle
         memory[:] = 0
         return memory.view(dtype).reshape(shape)
 

@@ -7,10 +7,14 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
+import numpy as np
+
 from trt_detector.core.closing import Closing
 from trt_detector.core.frame import Frame
+from trt_detector.gpu.binding import Resource
 from trt_detector.gpu.record import DeviceRecord
 from trt_detector.gpu.stream import Buffer, Stream
+from trt_detector.imaging.rows import Rows, rows_read
 
 FRAME_VIEW: list[tuple[Any, ...]] = [
     ("data", "u8"),
@@ -107,24 +111,58 @@ class FrameReader(Closing):
         self._record = DeviceRecord(stream, FRAME_VIEW)
         self.view = self._record.buffer
         self._uploads = uploads or Uploads()
+        self._row_memory: Buffer | None = None
+        self._staging: Resource | None = None
         self._uploads.attach(self)
 
     @contextlib.contextmanager
     def showing(self, frame: Frame) -> Iterator[None]:
         """Point `view` at the frame. Synchronise the stream before the block ends."""
         with self._uploads.hold(frame, self) as memory:
-            encoding = frame.encoding
-            self._record.set(
-                memory.address,
-                frame.width,
-                frame.height,
-                frame.step,
-                frame.chroma_step,
-                encoding.family,
-                encoding.bytes_per_pixel,
-                encoding.offsets,
-            )
+            self._point_at(memory, frame, frame.height)
             yield
+
+    def show_rows(self, frame: Frame, target_height: int) -> int:
+        """Point `view` at only the rows that a resize reads, if that is quicker than `showing`.
+
+        Return how many rows it then holds for each row of the result, or 0.
+        """
+        rows, stream = rows_read(frame, target_height), self.stream
+        if rows is None or (not rows.stride and stream.gpu.is_pinned(frame.data)):
+            return 0
+        size = len(rows.indices) * frame.step
+        if self._row_memory is None or self._row_memory.size < size:
+            outgrown, self._row_memory = self._row_memory, stream.allocate(size)
+            if outgrown is not None:
+                stream.free(outgrown)
+        if rows.stride:
+            stream.gpu.upload_rows(self._row_memory.address, rows.groups(frame), stream.handle)
+        else:
+            stream.upload(self._row_memory, self._gathered(frame, rows, size))
+        self._point_at(self._row_memory, frame, len(rows.indices))
+        return rows.each
+
+    def _gathered(self, frame: Frame, rows: Rows, size: int) -> np.ndarray:
+        if self._staging is None or self._staging.handle.size < size:
+            outgrown, self._staging = self._staging, self.stream.allocate_pinned(size)
+            if outgrown is not None:
+                self.stream.release(outgrown)
+        staged = self._staging.handle[:size].reshape(-1, frame.step)
+        # In its default mode, `take` goes through a second buffer.
+        return rows.table(frame).take(rows.indices, 0, staged, "clip")
+
+    def _point_at(self, memory: Buffer, frame: Frame, height: int) -> None:
+        encoding = frame.encoding
+        self._record.set(
+            memory.address,
+            frame.width,
+            height,
+            frame.step,
+            frame.chroma_step,
+            encoding.family,
+            encoding.bytes_per_pixel,
+            encoding.offsets,
+        )
 
     def close(self) -> None:
         self._uploads.detach(self)
