@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import array
+import functools
+import logging
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
+from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import Header
 from vision_msgs.msg import (
     Detection2D,
     Detection2DArray,
@@ -20,6 +24,9 @@ from trt_detector.core.encodings import find_encoding
 from trt_detector.core.frame import Frame
 from trt_detector.imaging.pictures import compressed_frame
 from trt_detector.nodes.bridge import bridge_to_bgr
+from trt_detector.nodes.cdr import write_detections
+
+log = logging.getLogger(__name__)
 
 
 def to_frame(message: Image | CompressedImage) -> Frame:
@@ -52,7 +59,36 @@ def image_message(pixels: np.ndarray, encoding: str, header: Any) -> Image:
     return message
 
 
-def detections_message(found: Detections, labels: Sequence[str], header: Any) -> Detection2DArray:
+def packed_detections(
+    found: Detections, labels: Sequence[str], header: Any, ids: Sequence[str] = ()
+) -> bytes | Detection2DArray:
+    """Return `detections_message` in the form that is quickest to publish."""
+    pack = write_detections if _has_known_layout() else detections_message
+    return pack(found, labels, header, ids)
+
+
+@functools.lru_cache(maxsize=None)
+def _has_known_layout() -> bool:
+    """Tell whether the installed vision_msgs reads our bytes as the message that they stand for."""
+    found = Detections(np.arange(8.0).reshape(2, 4) ** 2, np.array([0.5, 0.25]), np.arange(2))
+    header = Header(frame_id="eye")
+    header.stamp.sec, header.stamp.nanosec = 1, 2
+    sample = found, ["cat", "zebra"], header, ["1", "four"]
+    wanted, ours = detections_message(*sample), write_detections(*sample)
+    try:
+        # Sizes first: ROS would take a misplaced number for the length of a list.
+        is_as_long = abs(len(ours) - len(serialize_message(wanted))) < 4
+        if is_as_long and deserialize_message(ours, Detection2DArray) == wanted:
+            return True
+    except (RuntimeError, UnicodeError):
+        pass
+    log.warning("This ROS has another Detection2DArray, which is published more slowly.")
+    return False
+
+
+def detections_message(
+    found: Detections, labels: Sequence[str], header: Any, ids: Sequence[str] = ()
+) -> Detection2DArray:
     message = Detection2DArray(header=header)
     for (left, top, right, bottom), score, class_id in zip(
         found.xyxy.tolist(), found.scores.tolist(), found.class_ids.tolist()
@@ -65,6 +101,8 @@ def detections_message(found: Detections, labels: Sequence[str], header: Any) ->
         box.center.position.x, box.center.position.y = (left + right) / 2, (top + bottom) / 2
         box.size_x, box.size_y = right - left, bottom - top
         message.detections.append(detection)
+    for detection, track_id in zip(message.detections, ids):
+        detection.id = track_id
     return message
 
 

@@ -1,0 +1,49 @@
+"""Ready CDR bytes against rclpy's own message objects."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+
+from rclpy.serialization import deserialize_message
+from std_msgs.msg import Header
+from vision_msgs.msg import Detection2DArray
+
+from trt_detector.core.detections import Detections
+from trt_detector.nodes import cdr, messages
+
+
+def random_text(random):
+    return "".join(random.choice(list("ab _\u00e9\u732b"), random.integers(0, 10)))
+
+
+def random_arguments(seed):
+    random = np.random.default_rng(seed)
+    count, labels = seed % 7, [random_text(random) for _ in range(5)]
+    found = Detections(
+        random.uniform(0, 4000, (count, 4)).astype(np.float32),
+        random.random(count, np.float32),
+        random.integers(0, 5, count, np.int32),
+    )
+    header = Header(frame_id=random_text(random))
+    header.stamp.sec = int(random.integers(-(2**31), 2**31))
+    header.stamp.nanosec = int(random.integers(2**32))
+    return found, labels, header, [random_text(random) for _ in range(count * (seed % 2))]
+
+
+def test_the_bytes_are_read_as_the_message():
+    for arguments in map(random_arguments, range(200)):
+        packed = messages.packed_detections(*arguments)
+        assert type(packed) is bytes  # Humble publishes no bytearray.
+        expected = messages.detections_message(*arguments)
+        assert deserialize_message(packed, Detection2DArray) == expected
+
+
+@pytest.mark.parametrize("numbers", ["<d48xd288xdd16xdd", "<d48xd296xdddd"])
+def test_another_layout_falls_back_to_message_objects(monkeypatch, caplog, request, numbers):
+    monkeypatch.setattr(cdr, "_NUMBERS", cdr.struct.Struct(numbers))
+    messages._has_known_layout.cache_clear()
+    request.addfinalizer(messages._has_known_layout.cache_clear)
+    arguments = random_arguments(3)
+    assert messages.packed_detections(*arguments) == messages.detections_message(*arguments)
+    assert "more slowly" in caplog.text
