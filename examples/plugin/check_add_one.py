@@ -10,7 +10,9 @@ import numpy as np
 from onnx import helper
 
 from trt_detector.core.errors import GpuError, ModelError, TrtDetectorError
+from trt_detector.engines.options import EngineOptions
 from trt_detector.engines.plugins import load_plugins
+from trt_detector.engines.progress import Progress
 from trt_detector.engines.tensorrt_api import TensorRt, load_tensorrt
 from trt_detector.gpu.discovery import BINDINGS, open_gpu
 from trt_detector.gpu.stream import Stream
@@ -35,6 +37,7 @@ def build(api: TensorRt, precision: str) -> bytes:
     if not parser.parse(make_model(DTYPES[precision])):
         raise ModelError(f"{api.name} cannot read the model: {parser.get_error(0)}")
     config = api.create_config(builder, precision, has_gpu=True)
+    api.tune(config, EngineOptions(precision), Progress())
     if precision == "fp16" and not api.is_strongly_typed:
         # Otherwise TensorRT may convert the tensors, and run the FP32 kernel.
         network.get_layer(0).precision = api.trt.float16

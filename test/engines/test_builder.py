@@ -121,9 +121,15 @@ def test_a_failed_enqueue_is_an_error(jetson, patch_model, tmp_path):
             detector.detect(PICTURE)
 
 
-@pytest.mark.parametrize("batch", ["8", "1/4/8", "1/1/1, 3/4/8", "2/2/3"])
-def test_batches_return_each_frames_own_boxes(jetson, emulated_gpu, patch_model, batch):
-    trt = jetson()
+@pytest.mark.parametrize(
+    ("batch", "version"),
+    [
+        *((batch, "10.3.0") for batch in ["8", "1/4/8", "1/1/1, 3/4/8", "2/2/3"]),
+        ("1/1/1, 3/4/8", "8.5.2.2"),
+    ],
+)
+def test_batches_return_each_frames_own_boxes(jetson, emulated_gpu, patch_model, batch, version):
+    trt = jetson(version)
     scenes = [patch_scene(scale) for scale in range(2, 13)]
     with Detector(patch_model, "gpu", batch=batch) as detector:
         for count in [4, 8, 1, 11, 2, 0, *[3] * 9]:

@@ -1,6 +1,7 @@
 """Batches, INT8 and engine files with real TensorRT on a real GPU."""
 
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -38,6 +39,14 @@ def small_model(tmp_path):
     return save(raw_patch_finder(), tmp_path)
 
 
+def int8_share(detector):
+    engine = detector.backends[0].network._loaded.engine
+    as_json = load_tensorrt().trt.LayerInformationFormat.JSON
+    layers = json.loads(engine.create_engine_inspector().get_engine_information(as_json))["Layers"]
+    convolutions = [layer for layer in layers if "Conv" in layer["LayerType"]]
+    return np.mean(["Int8" in layer["Inputs"][0]["Format/Datatype"] for layer in convolutions])
+
+
 def test_small_network_in_batches_of_4_and_8(on_gpu, small_model):
     scenes = [patch_scene(scale) for scale in range(2, 10)]
     with on_gpu(small_model, batch="1/1/1,2/4/8") as detector:
@@ -57,7 +66,7 @@ def test_four_cameras_get_their_single_camera_boxes(on_gpu, name):
             assert_agree(found, one.detect(picture), score=0.02)
 
 
-def test_small_network_is_calibrated_unless_on_black_frames(in_int8, small_model, tmp_path):
+def test_small_network_is_calibrated_on_frames_or_from_their_scales(in_int8, small_model, tmp_path):
     picture, boxes = patch_scene()
     frames = write_pictures(tmp_path / "frames", [patch_scene(scale)[0] for scale in (4, 6)])
     with in_int8(
@@ -66,8 +75,6 @@ def test_small_network_is_calibrated_unless_on_black_frames(in_int8, small_model
         np.testing.assert_allclose(detector.detect(picture).xyxy, boxes, atol=0.5)
     with in_int8(small_model, calibration_cache=tmp_path / "scales") as detector:
         np.testing.assert_allclose(detector.detect(picture).xyxy, boxes, atol=0.5)
-    with pytest.raises(ModelError, match="disagrees with the float model"):
-        in_int8(small_model, calibration=write_black_folder(tmp_path / "black"))
 
 
 @pytest.mark.timeout(3600)
@@ -76,8 +83,20 @@ def test_ap_in_int8(in_int8, tmp_path, name):
     frames = write_calibration_folder(tmp_path / "frames")
     with in_int8(model_path(name), calibration=frames, **SCORING_SETTINGS) as detector:
         ap = score(detector, CocoDataset(str(data_path("coco")))).ap
+        share = int8_share(detector)
+    print(f"{name}: {share:.0%} of the convolutions are in INT8")
+    assert share > 0.5  # TensorRT is free to pick FP16, whose AP would prove nothing.
     print(f"{name}: AP {ap:.4f} with {detector.description}")
     assert ap >= REFERENCE_AP[name] - 0.02
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov8n"])
+def test_an_engine_calibrated_on_black_frames_is_rejected(in_int8, tmp_path, name):
+    """It takes a real model: on the small one, all scales are 0 and TensorRT stays in FP16."""
+    with pytest.raises(ModelError, match="disagrees with the float model") as refusal:
+        in_int8(model_path(name), calibration=write_black_folder(tmp_path / "black"))
+    print(refusal.value)
 
 
 def test_small_network_from_an_engine_file(on_gpu, small_model, tmp_path, capsys):

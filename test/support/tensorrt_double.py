@@ -219,6 +219,7 @@ class Runtime(Real):
             return None
         fields = {"num_io_tensors": len(about["ends"]), "_session": session, "_contexts": 0}
         fields["num_optimization_profiles"] = len(about["profiles"]) or 1
+        fields["num_bindings"] = len(about["ends"]) * fields["num_optimization_profiles"]
         core = self.DLA_core if about["dla"] else None
         return ICudaEngine(self._trt, _about=about, _ends=about["ends"], _core=core, **fields)
 
@@ -231,6 +232,9 @@ class EngineInspector(Real):
 class ICudaEngine(Real):
     def get_tensor_name(self, index):
         return list(self._ends)[index]
+
+    def get_binding_name(self, index):
+        return self.get_tensor_name(index)
 
     def get_tensor_mode(self, name):
         return self._trt.TensorIOMode["INPUT" if name == self.get_tensor_name(0) else "OUTPUT"]
@@ -272,7 +276,28 @@ class IExecutionContext(Real):
         return smallest[0] <= shape[0] <= largest[0]
 
     def get_tensor_shape(self, name):
+        if self._trt.major == "8" and self._engine.num_optimization_profiles > 1:
+            raise ValueError("__len__() should return >= 0")  # as the real 8.5.2 does
+        return self._shape(name)
+
+    def _shape(self, name):
         return (self._count, *self._engine.get_tensor_shape(name)[1:])
+
+    def _bound_at(self, index):
+        profile, index = divmod(index, self._engine.num_io_tensors)
+        assert profile == self._profile, "a binding of another profile"
+        return self._engine.get_tensor_name(index)
+
+    def set_binding_shape(self, index, shape):
+        return self.set_input_shape(self._bound_at(index), shape)
+
+    def get_binding_shape(self, index):
+        return self._shape(self._bound_at(index))
+
+    def execute_async_v2(self, addresses, stream_address):
+        assert len(addresses) == self._engine.num_bindings
+        self._addresses = {self._bound_at(i): each for i, each in enumerate(addresses) if each}
+        return self.execute_async_v3(stream_address)
 
     def set_tensor_address(self, name, address):
         assert name not in self._addresses, "a DLA buffer must be bound once"
@@ -297,7 +322,7 @@ class IExecutionContext(Real):
         values = np.empty(places.max(), np.float32)
         values[places[places > 0] - 1] = stored[places > 0] * (engine._ends[image][3] or 1)
         dtype = "float16" if "16" in engine._session.get_inputs()[0].type else "float32"
-        feed = {image: values.reshape(self.get_tensor_shape(image)).astype(dtype)}
+        feed = {image: values.reshape(self._shape(image)).astype(dtype)}
         for name, result in zip(outputs, engine._session.run(outputs, feed)):
             stored, places = self._view(name)
             stored[places > 0] = result.ravel()[places[places > 0] - 1]
@@ -305,7 +330,7 @@ class IExecutionContext(Real):
     def _view(self, name):
         """Return a tensor's memory, and which element (from 1; 0 is padding) each place holds."""
         _, dtype, format_name, _ = self._engine._ends[name]
-        shape = self.get_tensor_shape(name)
+        shape = self._shape(name)
         places = np.arange(1, math.prod(shape) + 1).reshape(shape)
         if format_name != "LINEAR":  # The emulated GPU is a Xavier: 32-byte rows.
             places = pack(places, format_name, 32 * 8 // np.dtype(DTYPES[dtype]).itemsize)

@@ -173,10 +173,35 @@ class Contexts:
             profile == 0 or context.set_optimization_profile_async(profile, stream_address)
         ):
             raise GpuError(f"TensorRT cannot start the engine: {self._api.take_errors()}")
+        by_name_fails = not self._api.is_rtx and self._api.version < (8, 6)
+        if by_name_fails and self._engine.num_optimization_profiles > 1:
+            return _ContextByIndex(self._engine, context, profile)
         return context
 
     def compiled_kernels(self) -> bytes:
         return b"" if self._cache is None else bytes(self._cache.serialize())
+
+
+class _ContextByIndex:
+    """With several profiles, TensorRT 8.5 finds shapes only through its older calls."""
+
+    def __init__(self, engine: Any, context: Any, profile: int) -> None:
+        count = engine.num_bindings // engine.num_optimization_profiles
+        self._indices = {engine.get_binding_name(i): profile * count + i for i in range(count)}
+        self._context, self._addresses = context, [0] * engine.num_bindings
+
+    def set_input_shape(self, name: str, shape: tuple[int, ...]) -> bool:
+        return self._context.set_binding_shape(self._indices[name], shape)
+
+    def get_tensor_shape(self, name: str) -> Any:
+        return self._context.get_binding_shape(self._indices[name])
+
+    def set_tensor_address(self, name: str, address: int) -> bool:
+        self._addresses[self._indices[name]] = address
+        return True
+
+    def execute_async_v3(self, stream_address: int) -> bool:
+        return self._context.execute_async_v2(self._addresses, stream_address)
 
 
 def _imitate_level(trt: Any, config: Any, level: int) -> None:
