@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 
 from launch.action import Action
-from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction, TimerAction
+from launch.events.process import ProcessExited
 from launch.launch_context import LaunchContext
 from launch.launch_description import LaunchDescription
 from launch.logging import get_logger
 from launch_ros.actions import Node
 
 from trt_detector.nodes.launch_plan import blinking_tracks, launch_arguments, misspellings, plan
+from trt_detector.nodes.restarts import Restarts
 
 CONFIG = Path(__file__).parents[1] / "config" / "detector.yaml"
+
+
+def restart(restarts: Restarts, exited: ProcessExited, context: LaunchContext) -> list[Action]:
+    delay = None if context.is_shutdown else restarts.delay_after(exited.returncode)
+    if delay is None:
+        return []
+    get_logger("trt_detector").warning(f"Starting {exited.process_name} again in {delay:g} s.")
+    # The very command: a new Node would miss the namespace and remappings of an enclosing group.
+    again = ExecuteProcess(
+        cmd=exited.cmd,
+        cwd=exited.cwd,
+        env=exited.env,
+        prefix="",
+        output="screen",
+        on_exit=functools.partial(restart, restarts),
+    )
+    return [TimerAction(period=delay, actions=[again])]
 
 
 def start_nodes(context: LaunchContext) -> list[Action]:
@@ -31,6 +51,7 @@ def start_nodes(context: LaunchContext) -> list[Action]:
             arguments=list(process.arguments),
             additional_env=process.environment,
             output="screen",
+            on_exit=functools.partial(restart, Restarts()) if process.respawn else None,
         )
         for process in plan(given, os.environ, str(CONFIG))
     ]

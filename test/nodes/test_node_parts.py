@@ -87,6 +87,7 @@ def test_health_figures_and_states():
     health.failed("lost")
     assert health.state() == (Level.ERROR, "lost")
     health.processed(now[0])
+    assert health.state()[0] is Level.ERROR  # until a report has shown it
     now[0] += 1.3
     assert (health.state()[0], health.is_silent()) == (Level.OK, True)
 
@@ -130,6 +131,8 @@ def planned(**arguments):
 def test_the_launch_plan():
     assert {"detector_node", "flow_node"} <= planned().keys()
     assert "camera_node" not in planned()
+    assert all(each.respawn for each in planned(video="0").values())
+    assert not any(each.respawn for each in planned(respawn="false").values())
     assert "flow_node" not in planned(flow="false")
     assert {"detector_node", "flow_node"} & planned(compose="True").keys() == set()
     assert planned(compose="True")["detector_and_flow"].node_name is None
@@ -171,7 +174,7 @@ def test_the_dds_profile(environment, variable, on_loopback):
 
 def test_the_users_own_environment_wins():
     own = {"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml", "MALLOC_TRIM_THRESHOLD_": "1"}
-    assert list(transport_environment(own)) == ["MALLOC_MMAP_THRESHOLD_"]
+    assert list(transport_environment(own)) == ["MALLOC_MMAP_THRESHOLD_", "MALLOC_ARENA_MAX"]
 
 
 def test_the_shipped_config_holds_the_defaults():

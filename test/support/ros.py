@@ -5,8 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
+import cv2
+import numpy as np
 import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
@@ -20,13 +23,14 @@ from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CompressedImage, Image
 
 from support.data import REPOSITORY
 from support.frames import encode
 from trt_detector.nodes.transport import transport_environment
 
 TIMEOUT = 60
+IS_LONG = bool(os.environ.get("TRT_DETECTOR_TEST_LONG"))  # `scripts/soak faults` sets it.
 _names = itertools.count()
 
 
@@ -36,6 +40,10 @@ def image(picture, encoding="bgr8", padding=0, stamp=0.0):
     message.is_bigendian = int(fields["big_endian"])
     message.data.frombytes(fields["buffer"])
     return stamped(message, stamp)
+
+
+def jpeg(picture):
+    return CompressedImage(format="jpeg", data=cv2.imencode(".jpg", picture)[1].tobytes())
 
 
 def stamped(message, stamp):
@@ -53,6 +61,60 @@ def corners(message):
         (d.bbox.center.position, d.bbox.size_x / 2, d.bbox.size_y / 2) for d in message.detections
     ]
     return [[c.x - w, c.y - h, c.x + w, c.y + h] for c, w, h in boxes]
+
+
+def names_in(message):
+    return [box.results[0].hypothesis.class_id for box in message.detections]
+
+
+def assert_boxes(messages, boxes):
+    assert messages
+    for message in messages:
+        np.testing.assert_allclose(corners(message), boxes, atol=0.1, err_msg=str(message.header))
+
+
+def longest_gap(times):
+    return np.diff(times).max()
+
+
+class Stream(threading.Thread):
+    """A camera that runs by itself. Set `frame` and `stamp` at any time; no frame is a pause."""
+
+    def __init__(self, node, frame, rate, topic="image_raw", qos=5, stamp=time.time):
+        super().__init__(daemon=True)
+        self.frame, self.stamp, self.sent = frame, stamp, 0
+        self.publisher = node.create_publisher(type(frame), topic, qos)
+        self._node, self._period, self._ended = node, 1 / rate, threading.Event()
+        self.start()
+
+    def run(self):
+        due = time.monotonic()
+        while not self._ended.wait(max(due - time.monotonic(), 0)):
+            due = max(due + self._period, time.monotonic())
+            if (frame := self.frame) is not None:
+                self.publisher.publish(stamped(frame, self.stamp()))
+                self.sent += 1
+
+    def stop(self):
+        if not self._ended.is_set():
+            self._ended.set()
+            self.join()
+            self._node.destroy_publisher(self.publisher)
+
+
+class Heard(list):
+    """Messages, and in `times` when each came."""
+
+    def __init__(self):
+        self.times = []
+
+    def append(self, message):
+        super().append(message)
+        self.times.append(time.time())
+
+    def clear(self):
+        super().clear()
+        self.times.clear()
 
 
 class NodeProcess:
@@ -91,7 +153,8 @@ class Probe:
         self.node = rclpy.create_node("probe", namespace=self.namespace, context=self.context)
         self.executor = SingleThreadedExecutor(context=self.context)
         self.executor.add_node(self.node)
-        self.processes, self.statuses = [], {}
+        self.processes, self.streams, self.statuses = [], [], {}
+        self._clients = {}
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._note, 50)
 
     def _note(self, message):
@@ -113,9 +176,19 @@ class Probe:
         return self.processes[-1]
 
     def collect(self, message_type, topic, qos=100):
-        received = []
+        received = Heard()
         self.node.create_subscription(message_type, topic, received.append, qos)
         return received
+
+    def stream(self, frame, rate=20, **options):
+        self.streams.append(Stream(self.node, frame, rate, **options))
+        return self.streams[-1]
+
+    def more(self, received, count=3):
+        """Wait for that many new messages, and return them."""
+        known = len(received)
+        self.until(lambda: len(received) >= known + count)
+        return received[known:]
 
     def until(self, condition, meanwhile=lambda: None, timeout=TIMEOUT):
         """Spin until the condition gives something true, and return that."""
@@ -150,28 +223,38 @@ class Probe:
             lambda: publisher.publish(message),
         )
 
+    def ask(self, service_type, name, **fields):
+        """Return the reply's future."""
+        if name not in self._clients:
+            self._clients[name] = self.node.create_client(service_type, name)
+        self.until(self._clients[name].service_is_ready)
+        return self._clients[name].call_async(service_type.Request(**fields))
+
     def call(self, service_type, name, **fields):
-        client = self.node.create_client(service_type, name)
-        self.until(client.service_is_ready)
-        future = client.call_async(service_type.Request(**fields))
-        self.until(future.done)
-        return future.result()
+        return self.until(self.ask(service_type, name, **fields).result)
 
     def set(self, node, **values):
+        results = self.until(self.ask_to_set(node, **values).result).results
+        return min(results, key=lambda result: result.successful)
+
+    def ask_to_set(self, node, **values):
         parameters = [
             Parameter(name, value=value).to_parameter_msg() for name, value in values.items()
         ]
-        results = self.call(SetParameters, f"{node}/set_parameters", parameters=parameters).results
-        return min(results, key=lambda result: result.successful)
+        return self.ask(SetParameters, f"{node}/set_parameters", parameters=parameters)
 
     def transition(self, node, name):
-        transition = Transition(label=name)
-        return self.call(ChangeState, f"{node}/change_state", transition=transition).success
+        return self.until(self.ask_transition(node, name).result).success
+
+    def ask_transition(self, node, name):
+        return self.ask(ChangeState, f"{node}/change_state", transition=Transition(label=name))
 
     def state(self, node):
         return self.call(GetState, f"{node}/get_state").current_state.label
 
     def close(self):
+        for stream in self.streams:
+            stream.stop()
         for process in self.processes:
             process.stop()
         self.executor.shutdown()

@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import os
 import queue
+import unicodedata
 from typing import Any, Iterable
 
 import numpy as np
@@ -103,7 +104,7 @@ class Detector(Closing):
 
     def _class_ids(self, name: str) -> list[int]:
         labels = self.model.labels
-        for fold in (str, lambda label: label.casefold().replace("_", " ")):
+        for fold in (str, _loosely):
             ids = [index for index, label in enumerate(labels) if fold(label) == fold(name)]
             if ids:
                 return ids
@@ -121,3 +122,7 @@ class Detector(Closing):
             self._idle.put(None)
             if backend is not None:
                 backend.close()
+
+
+def _loosely(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().replace("_", " ")

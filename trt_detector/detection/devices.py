@@ -14,6 +14,7 @@ from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.engine_backends import backend_for, open_built, read_ready, recipes_for
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines.dla import board_has_dla
+from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.store import built_entry, engine_entry, last_refusal
 from trt_detector.engines.tensorrt_api import load_tensorrt
 from trt_detector.gpu.discovery import gpu_is_present, open_gpu
@@ -32,14 +33,23 @@ def open_backends(
             if device == "cpu":
                 backends.append(opened.enter_context(CpuBackend(model, settings.onnx_providers)))
             else:
-                for recipe in recipes_for(model, settings, device, cameras):
-                    if settings.device == "auto" and (reason := last_refusal(recipe)):
-                        raise ModelError(f"{reason} `trt-detector build` tries it again.")
+                for recipe in _recipes_to_try(model, settings, device, cameras):
                     backend = open_built(recipe, model, settings, uploads)
                     backends.append(opened.enter_context(backend))
             return _warmed_up(backends, cameras, opened)
 
     return open_device(_asked_device(settings), lambda: devices_on_board(settings), use)
+
+
+def _recipes_to_try(
+    model: Model, settings: DetectorSettings, device: str, cameras: int
+) -> list[Recipe]:
+    """`auto` does not repeat a build that has failed."""
+    recipes = recipes_for(model, settings, device, cameras)
+    for recipe in recipes:
+        if settings.device == "auto" and (reason := last_refusal(recipe)):
+            raise ModelError(f"{reason} `trt-detector build` tries it again.")
+    return recipes
 
 
 def open_engine_file(
@@ -92,9 +102,7 @@ def engine_status(model: Model, settings: DetectorSettings, cameras: int = 1) ->
     def look(device: str) -> EngineStatus:
         if device == "cpu":
             return EngineStatus(device, None, True)
-        recipe = recipes_for(model, settings, device, cameras)[0]
-        if settings.device == "auto" and (reason := last_refusal(recipe)):
-            raise ModelError(reason)
+        recipe = _recipes_to_try(model, settings, device, cameras)[0]
         built = built_entry(recipe)
         return EngineStatus(device, (built or engine_entry(recipe)).path, built is not None)
 

@@ -11,7 +11,7 @@ import numpy as np
 from trt_detector.core.detections import Detections
 from trt_detector.core.flow_field import FlowField
 from trt_detector.nodes.cameras import Arrival
-from trt_detector.nodes.messages import detections_message, read_boxes, stamp_seconds
+from trt_detector.nodes.messages import packed_detections, read_boxes, stamp_seconds
 from trt_detector.tracking.settings import TrackerSettings
 from trt_detector.tracking.tracker import Tracker
 
@@ -28,9 +28,11 @@ class CameraTracks:
         self._stream: tuple[bool, tuple[int, int]] | None = None
         self._last_stamp = self._last_arrival = 0.0
         self._received = self._shown = 0
+        self._last_received = 0.0
 
     def receive(self, message: Any) -> None:
-        self._inbox.append((message, time.monotonic()))
+        self._last_received = time.monotonic()
+        self._inbox.append((message, self._last_received))
         self._received += 1
 
     def advance(self, field: FlowField | None, arrival: Arrival, settings: TrackerSettings) -> Any:
@@ -52,10 +54,15 @@ class CameraTracks:
             tracks = tracker.correct(self._detections(message), when)
 
         self._shown = len(tracks)
-        message = detections_message(tracks, list(self._class_ids), arrival.header)
-        for detection, track_id in zip(message.detections, tracks.ids.tolist()):
-            detection.id = str(track_id)
-        return message
+        ids = [str(each) for each in tracks.ids.tolist()]
+        return packed_detections(tracks, list(self._class_ids), arrival.header, ids)
+
+    def warning(self) -> str:
+        """Tracks that ended for want of a detector look like an empty scene."""
+        silence = self._last_arrival - self._last_received
+        if not self._received or self._shown or silence <= self._tracker.settings.track_max_age:
+            return ""
+        return f"`tracks` is empty: no detections have come for {silence:.0f} s. See the detector."
 
     def figures(self) -> dict[str, str]:
         return {

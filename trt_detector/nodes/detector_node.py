@@ -11,7 +11,7 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 from trt_detector.detection.detector import Detector
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.nodes.cameras import Arrival
-from trt_detector.nodes.messages import detections_message, label_info_message
+from trt_detector.nodes.messages import label_info_message, packed_detections
 from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
 from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import DetectorNodeSettings
@@ -20,24 +20,39 @@ _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class DetectorNode(PerceptionNode[DetectorNodeSettings]):
+    reloaded_for = ("model", "labels")
+
     def __init__(self, beside: PerceptionNode | None = None, **node_options: Any) -> None:
         super().__init__("detector_node", DetectorNodeSettings, beside, **node_options)
 
     def load(self, resources: contextlib.ExitStack) -> Loaded:
         settings = self.settings
-        self.detector = detector = resources.enter_context(
-            Detector(
-                uploads=self.uploads,
-                cameras=len(settings.image_topics),
-                **settings.values_for(DetectorSettings),
-            )
-        )
+        self.detector = self._open(settings)
+        resources.callback(self._close)
         self._detections = {
             camera: self.output(Detection2DArray, settings.output_topic(camera, "detections"), 10)
             for camera in settings.image_topics
         }
         self._limits = {camera: RateLimit() for camera in settings.image_topics}
         self._label_info = self.output(LabelInfo, "label_info", _LATCHED)
+        return self._describe()
+
+    def reload(self, settings: DetectorNodeSettings, outdated: contextlib.ExitStack) -> Loaded:
+        old, self.detector = self.detector, self._open(settings)
+        outdated.callback(old.close)
+        return self._describe()
+
+    def _open(self, settings: DetectorNodeSettings) -> Detector:
+        values = settings.values_for(DetectorSettings)
+        return Detector(uploads=self.uploads, cameras=len(settings.image_topics), **values)
+
+    def _close(self) -> None:
+        detector = self.detector
+        del self.detector  # Even closed, it holds the model's weights.
+        detector.close()
+
+    def _describe(self) -> Loaded:
+        detector = self.detector
         details = {
             "model": detector.model.name,
             "head": detector.model.head.name,
@@ -64,9 +79,10 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
         return self._limits[camera].allows(arrival.time, self.settings.max_rate)
 
     def process_all(self, arrivals: Mapping[str, Arrival]) -> Sequence[Outgoing]:
-        results = self.detector.detect_batch(arrival.frame() for arrival in arrivals.values())
-        labels = self.detector.labels
+        detector = self.detector  # `reload` may replace it meanwhile.
+        results = detector.detect_batch(arrival.frame() for arrival in arrivals.values())
+        labels = detector.labels
         return [
-            [(self._detections[camera], detections_message(found, labels, arrival.header))]
+            [(self._detections[camera], packed_detections(found, labels, arrival.header))]
             for (camera, arrival), found in zip(arrivals.items(), results)
         ]

@@ -23,7 +23,12 @@ class Diagnostics:
     def __init__(self, node: Any, statuses: Callable[[], Iterable[Status]]) -> None:
         self._node, self._statuses = node, statuses
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        steady_timer(node, _PERIOD, self.publish)
+        self.beats = 0  # It grows for as long as the executor runs.
+        steady_timer(node, _PERIOD, self._beat)
+
+    def _beat(self) -> None:
+        self.beats += 1
+        self.publish()
 
     def publish(self) -> None:
         node_name = self._node.get_fully_qualified_name()

@@ -92,7 +92,8 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
         return outgoing
 
     def camera_warning(self, camera: str) -> str:
-        return self._flows[camera].warning
+        state = self._flows[camera]
+        return state.warning or state.tracking.warning()
 
     def camera_details(self, camera: str) -> Mapping[str, str]:
         state = self._flows[camera]

@@ -12,7 +12,8 @@ from typing import Callable
 
 _WINDOW = 3.0  # seconds over which rates and latency are taken, and a skipped frame is news
 _SILENCE = 1.2  # seconds without a frame, at the least, that count as a stall
-_FIRST_FRAME_WAIT = 3.0  # Discovery takes a moment.
+_FIRST_FRAME_WAIT = 3.0  # Discovery takes a moment, so a cause is named only after this.
+_ERROR_HOLD = 1.0  # seconds, so that one failed frame is in a report
 
 
 class Level(IntEnum):
@@ -31,7 +32,7 @@ class CameraHealth:
         self._results: collections.deque[tuple[float, float]] = collections.deque(maxlen=256)
         self._counts = dict.fromkeys(("received", "processed", "dropped", "skipped", "failed"), 0)
         self._last_error = ""
-        self._skipped_at = -math.inf
+        self._skipped_at = self._failed_at = -math.inf
         self._failing = False
 
     def received(self, dropped: bool) -> None:
@@ -57,7 +58,7 @@ class CameraHealth:
         """The frame was fine, but the work on it failed."""
         with self._lock:
             self._counts["failed"] += 1
-            self._last_error, self._failing = reason, True
+            self._last_error, self._failing, self._failed_at = reason, True, self._now()
 
     def is_silent(self) -> bool:
         with self._lock:
@@ -70,11 +71,14 @@ class CameraHealth:
 
     def state(self) -> tuple[Level, str]:
         with self._lock:
-            if self._failing:
+            if self._failing or self._now() - self._failed_at < _ERROR_HOLD:
                 return Level.ERROR, self._last_error
             if self._now() - self._skipped_at < _WINDOW:
                 return Level.WARN, f"Skipping frames: {self._last_error}"
-            return Level.OK, "Running" if self._arrivals else "Waiting for the first frame"
+            if self._arrivals:
+                return Level.OK, "Running"
+            is_late = self._now() - self._since > _SILENCE
+            return Level.WARN if is_late else Level.OK, "Waiting for the first frame"
 
     def figures(self) -> dict[str, str]:
         with self._lock:

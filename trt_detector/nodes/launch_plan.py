@@ -29,6 +29,7 @@ class LaunchSettings(Settings):
     overlay: bool = option(True, Flag(), "Start the overlay node, which idles while unwatched.")
     rqt: bool = option(False, Flag(), "Open rqt with the overlay, the flow and the diagnostics.")
     compose: bool = option(False, Flag(), "Run the detector and the flow in one process.")
+    respawn: bool = option(True, Flag(), "Start a node again after a fault or a crash.")
     use_sim_time: bool = option(False, Flag(), "Follow /clock, as for a bag.")
 
 
@@ -41,6 +42,7 @@ class Process:
     environment: dict[str, str]
     package: str = "trt_detector"
     arguments: tuple[str, ...] = ()
+    respawn: bool = False
 
 
 def launch_arguments() -> dict[str, str]:
@@ -75,6 +77,7 @@ def plan(
             launch.namespace or None,
             [str(config_file)],
             {**transport_environment(environment), **overrides_environment(values)},
+            respawn=launch.respawn,
         )
 
     if launch.flow and launch.compose:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import math
 import time
-from typing import Any, Callable
+from typing import Any
 
 
 class RosLogHandler(logging.Handler):
@@ -29,14 +28,10 @@ class RosLogHandler(logging.Handler):
 class LatestMessage(logging.Handler):
     """Within its `with` block, `text` is what the library said last."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        super().__init__()
-        self.text, self._on_change = "", on_change
+    text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.text = record.getMessage()
-        with contextlib.suppress(Exception):  # The node may be gone while a build runs on.
-            self._on_change()
 
     def __enter__(self) -> None:
         logging.getLogger("trt_detector").addHandler(self)

@@ -19,7 +19,7 @@ class Workers(Generic[T]):
     def __init__(
         self, count: int, work: Callable[[dict[str, T]], Callable[[], None]], batch: int = 1
     ) -> None:
-        self._work, self._batch = work, batch
+        self._work, self.batch = work, batch
         self._waiting: dict[str, T] = {}  # A camera keeps its place in line, so none starves.
         self._lock = threading.Lock()
         self._frame_came = threading.Condition(self._lock)
@@ -37,6 +37,17 @@ class Workers(Generic[T]):
             self._waiting[camera] = frame
             self._frame_came.notify()
         return dropped
+
+    def progress(self) -> tuple[int, int]:
+        """Return how many times `work` has begun, and how many of those are published."""
+        with self._lock:
+            return self._taken, self._finished
+
+    def drain(self) -> None:
+        """Wait for the frames that are in work now. Later ones go on."""
+        with self._lock:
+            taken = self._taken
+            self._turn_ended.wait_for(lambda: self._finished >= taken)
 
     def stop(self) -> None:
         """Wait for the frames in work. Their results are not published."""
@@ -64,6 +75,6 @@ class Workers(Generic[T]):
             self._frame_came.wait_for(lambda: self._waiting or self._stopping)
             if self._stopping:
                 return None
-            cameras = list(self._waiting)[: self._batch]
+            cameras = list(self._waiting)[: self.batch]
             self._taken += 1
             return self._taken - 1, {camera: self._waiting.pop(camera) for camera in cameras}

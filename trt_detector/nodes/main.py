@@ -17,10 +17,13 @@ def _stop_on_signals() -> Callable[[], bool]:
 def _run(*names: str) -> int:
     should_stop = _stop_on_signals()
     from trt_detector.nodes.transport import transport_environment
+    from trt_detector.nodes.tuning import freeze_imports, tune_allocator
 
+    tune_allocator()
     os.environ.update(transport_environment(os.environ))
     from trt_detector.nodes.process import run_nodes
 
+    freeze_imports()
     status = run_nodes(names, should_stop)
     # Python puts the default handlers back as it exits, and a second Ctrl-C would then kill it.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -9,9 +9,11 @@ import threading
 import traceback
 from typing import Any, Callable, Generic, Iterator, Mapping, Sequence, Tuple, TypeVar
 
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.srv import SetParameters, SetParametersAtomically
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
-from trt_detector.core.errors import FrameError, TrtDetectorError, UsageError
+from trt_detector.core.errors import FrameError, InferenceError, TrtDetectorError, UsageError
 from trt_detector.core.options import Option
 from trt_detector.imaging.upload import Uploads
 from trt_detector.nodes.cameras import Arrival, Cameras, Feed
@@ -21,6 +23,9 @@ from trt_detector.nodes.logs import LatestMessage, Throttle
 from trt_detector.nodes.mailbox import Workers
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import PerceptionSettings
+from trt_detector.nodes.slow_services import answer_on_a_thread
+from trt_detector.nodes.tuning import return_free_memory
+from trt_detector.nodes.watchdog import Watchdog
 
 S = TypeVar("S", bound=PerceptionSettings)
 Outgoing = Sequence[Tuple[Any, Any]]  # publishers, each with its message
@@ -40,6 +45,8 @@ class Loaded:
 class PerceptionNode(LifecycleNode, Generic[S]):
     """Configuring loads, activating subscribes. A subclass gives `load` and `process`."""
 
+    reloaded_for: tuple[str, ...] = ()  # the live settings that need `reload`
+
     def __init__(
         self, name: str, settings: type[S], beside: PerceptionNode | None, **node_options: Any
     ) -> None:
@@ -51,17 +58,30 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         self._phase = "unconfigured"
         self._loaded: Loaded | None = None
         self._watched: dict[str, tuple[Feed, CameraHealth]] = {}
+        self._workers: Workers[Arrival] | None = None
+        self._watchdog: Watchdog | None = None
+        self.is_loading = False
         self._while_configured = contextlib.ExitStack()
         self._while_active = contextlib.ExitStack()
         self._throttle = Throttle()
         self._settings_lock = threading.Lock()
+        self._transition_lock = threading.RLock()
         self.settings: S = Parameters(self, settings, self._change).read()
-        self._diagnostics = Diagnostics(self, self._statuses)
-        # A lifecycle manager's `configure` holds up the executor, and with it the timer.
-        self._latest_news = LatestMessage(self._diagnostics.publish)
+        self.diagnostics = Diagnostics(self, self._statuses)
+        self._latest_news = LatestMessage()
+        # Either may build an engine.
+        answer_on_a_thread(self, ChangeState)
+        answer_on_a_thread(self, SetParameters, SetParametersAtomically)
 
     def load(self, resources: contextlib.ExitStack) -> Loaded:
         """Make what `process` needs from `self.settings`, and enter it in `resources`."""
+        raise NotImplementedError
+
+    def reload(self, settings: S, outdated: contextlib.ExitStack) -> Loaded:
+        """Replace what `process` uses while frames go on, or raise and change nothing.
+
+        `outdated` is closed once no frame uses the old things.
+        """
         raise NotImplementedError
 
     def apply(self, settings: S) -> None:
@@ -99,8 +119,23 @@ class PerceptionNode(LifecycleNode, Generic[S]):
 
     def stop(self) -> None:
         """Free everything, from any state."""
-        self._deactivate()
-        self._clean_up()
+        with self._transition_lock:
+            self._deactivate()
+            self._clean_up()
+
+    def check(self) -> None:
+        """Raise InferenceError if the work has failed or hung for good. Call it often."""
+        if (watchdog := self._watchdog) is None:
+            return
+        try:
+            watchdog.check(self.settings.fault_timeout)
+        except InferenceError as error:
+            self.failure = InferenceError(f"Exiting, to be started again. {error}")
+            self.get_logger().error(str(self.failure))
+            self.diagnostics.publish()
+            raise self.failure from None
+        if watchdog.hang and self._throttle.allows("hang"):
+            self.get_logger().error(watchdog.hang)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
         return self._transition("configure", self._configure, undo=self._clean_up)
@@ -124,14 +159,15 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     def _transition(
         self, name: str, step: Callable[[], None], undo: Callable[[], None] = lambda: None
     ) -> TransitionCallbackReturn:
-        self.failure = None
-        try:
-            step()
-        except Exception as error:  # Humble would swallow it.
-            self.failure = error
-            self.get_logger().error(f"Cannot {name}: {_explain(error)}")
-            undo()
-        self._diagnostics.publish()
+        with self._transition_lock:
+            self.failure = None
+            try:
+                step()
+            except Exception as error:  # Humble would swallow it.
+                self.failure = error
+                self.get_logger().error(f"Cannot {name}: {_explain(error)}")
+                undo()
+        self.diagnostics.publish()
         return (
             TransitionCallbackReturn.FAILURE if self.failure else TransitionCallbackReturn.SUCCESS
         )
@@ -139,25 +175,38 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     def _configure(self) -> None:
         with self._settings_lock:
             self._phase = "configuring"
-        with self._latest_news:
+        with self._loading():
             loaded = self.load(self._while_configured)
         with self._settings_lock:
             self.apply(self.settings)  # They may have changed during a long build.
             self._loaded, self._phase = loaded, "inactive"
 
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        self.is_loading = True
+        try:
+            with self._latest_news:
+                yield
+        finally:
+            self.is_loading = False
+
     def _clean_up(self) -> None:
         with self._settings_lock:
             self._loaded, self._phase = None, "unconfigured"
         self._while_configured.close()
+        return_free_memory()
 
     def _activate(self) -> None:
-        assert self._loaded is not None
         healths = {camera: CameraHealth() for camera in self.settings.image_topics}
-        workers = Workers(
-            self._loaded.worker_count,
-            functools.partial(self._work, healths),
-            self._loaded.batch_size,
-        )
+        watchdog = Watchdog(lambda: workers.progress())
+        with self._settings_lock:
+            assert self._loaded is not None
+            workers: Workers[Arrival] = Workers(
+                self._loaded.worker_count,
+                functools.partial(self._work, healths, watchdog),
+                self._loaded.batch_size,
+            )
+            self._workers, self._watchdog = workers, watchdog
         self._while_active.callback(workers.stop)
 
         def receive(camera: str, arrival: Arrival) -> None:
@@ -173,47 +222,77 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         self._watched, self._phase = watched, "active"
 
     def _deactivate(self) -> None:
-        self._while_active.close()
+        self._while_active.close()  # It waits for the work, so the watchdog goes last.
+        self._workers = self._watchdog = None
         self._watched, self._phase = {}, "inactive"
 
     def _change(self, changes: dict[Option, Any]) -> None:
         with self._settings_lock:
-            for entry, value in changes.items():
-                fixed = not entry.live and self._phase != "unconfigured"
-                if fixed and value != getattr(self.settings, entry.name):
+            changed = [e for e, value in changes.items() if value != getattr(self.settings, e.name)]
+            for entry in changed:
+                if not entry.live and self._phase != "unconfigured":
                     raise UsageError(
                         f"`{entry.name}` is read when the node is configured. Deactivate it and "
                         "clean it up first."
                     )
+                if entry.name in self.reloaded_for and self._phase == "configuring":
+                    raise UsageError(f"The node is loading. Set `{entry.name}` when it has ended.")
             named = {entry.name: value for entry, value in changes.items()}
             settings = dataclasses.replace(self.settings, **named)
             if self._loaded is not None:
+                if any(entry.name in self.reloaded_for for entry in changed):
+                    self._reload(settings)
                 self.apply(settings)
             self.settings = settings
 
+    def _reload(self, settings: S) -> None:
+        outdated = contextlib.ExitStack()
+        try:
+            with self._loading():
+                self._loaded = self.reload(settings, outdated)
+        except Exception as error:
+            self.get_logger().warning(f"Keeping the running model. {_explain(error)}")
+            raise UsageError(f"The running model stays. {_summary(error)}") from None
+        workers, watchdog = self._workers, self._watchdog
+        if workers and watchdog:
+            watchdog.expect_other_work()
+            workers.batch = self._loaded.batch_size
+            workers.drain()
+        try:
+            outdated.close()
+        except Exception as error:  # The new one runs, so the change stands.
+            self.get_logger().error(f"Cannot free the old model: {_explain(error)}")
+        return_free_memory()
+
     def _work(
-        self, healths: Mapping[str, CameraHealth], arrivals: dict[str, Arrival]
+        self, healths: Mapping[str, CameraHealth], watchdog: Watchdog, arrivals: dict[str, Arrival]
     ) -> Callable[[], None]:
+        hangs = watchdog.hangs
         readable: dict[str, Arrival] = {}
         for camera, arrival in arrivals.items():
-            with self._reporting(healths, [camera]):
+            with self._reporting(healths, watchdog, [camera]):
                 arrival.frame()
                 readable[camera] = arrival
         results: Sequence[Outgoing] = []
-        with self._reporting(healths, list(readable)):
+        with self._reporting(healths, watchdog, list(readable)):
             results = self.process_all(readable)
 
         def publish() -> None:
             for (camera, arrival), outgoing in zip(readable.items(), results):
-                with self._reporting(healths, [camera]):
+                with self._reporting(healths, watchdog, [camera]):
+                    if watchdog.hangs != hangs:
+                        raise InferenceError("The work on a frame hung, so its result is too old.")
                     for publisher, message in outgoing:
                         publisher.publish(message)
                     healths[camera].processed(arrival.time)
+                    watchdog.succeeded(camera)
 
         return publish
 
     @contextlib.contextmanager
-    def _reporting(self, healths: Mapping[str, CameraHealth], cameras: list[str]) -> Iterator[None]:
+    def _reporting(
+        self, healths: Mapping[str, CameraHealth], watchdog: Watchdog, cameras: list[str]
+    ) -> Iterator[None]:
         """One frame's trouble must not end the node."""
         try:
             yield
@@ -224,26 +303,30 @@ class PerceptionNode(LifecycleNode, Generic[S]):
                     self.get_logger().warning(f"Skipping a frame from {camera}: {error}")
         except Exception as error:
             for camera in cameras:
-                healths[camera].failed(str(error) or type(error).__name__)
+                healths[camera].failed(_summary(error))
+                watchdog.failed(camera, _summary(error))
                 if self._throttle.allows(camera, "failed"):
                     self.get_logger().error(f"No result for {camera}: {_explain(error)}")
 
     def _statuses(self) -> Iterator[Status]:
-        loaded, phase = self._loaded, self._phase
+        loaded, phase, watchdog = self._loaded, self._phase, self._watchdog
+        news = self._latest_news.text  # such as how far an engine's build has come
         values = {"state": phase, **({"device": loaded.device, **loaded.details} if loaded else {})}
         if self.failure is not None:
             yield Status("device", Level.ERROR, str(self.failure), values)
         elif loaded is None or phase != "active":
-            news = self._latest_news.text  # such as how far an engine's build has come
             yield Status("device", Level.WARN, f"The node is {phase}. {news}".strip(), values)
         else:
             level = Level.WARN if loaded.warnings else Level.OK
-            message = " ".join([f"Running on {loaded.device}.", *loaded.warnings])
-            yield Status("device", level, message, values)
+            parts = [f"Running on {loaded.device}.", *loaded.warnings]
+            parts += ["Loading another model.", news] if self.is_loading else []
+            yield Status("device", level, " ".join(parts).strip(), values)
 
         for camera, (feed, health) in self._watched.items():
             level, message = health.state()
-            if health.is_silent():
+            if watchdog and (hang := watchdog.hang):
+                level, message = Level.ERROR, hang
+            elif health.is_silent():
                 level, message = (
                     max(level, Level.WARN),
                     f"No frames on {feed.name}. {feed.why_silent}",
@@ -257,6 +340,10 @@ class PerceptionNode(LifecycleNode, Generic[S]):
             yield Status(
                 feed.name, level, message, {**health.figures(), **self.camera_details(camera)}
             )
+
+
+def _summary(error: Exception) -> str:
+    return str(error) or type(error).__name__
 
 
 def _explain(error: Exception) -> str:

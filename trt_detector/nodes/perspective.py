@@ -6,11 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from trt_detector.core.cache import cache_folder, sha256
-from trt_detector.core.errors import UsageError, one_line
+from trt_detector.core.errors import UsageError
 from trt_detector.core.files import read_text, save_as, shipped_config
+from trt_detector.core.yaml_files import read_yaml
 from trt_detector.nodes.settings import ImageTopics
 
 _NAME = "detector.perspective"
@@ -46,10 +45,7 @@ def perspective_for(namespace: str, image_topics: str | None, config: Path) -> P
 
 def configured(config: Path, name: str) -> Any:
     """Return a parameter's value from any section of the file, or None."""
-    try:
-        return _find(yaml.safe_load(read_text(config, "parameter")), name)
-    except yaml.YAMLError as error:
-        raise UsageError(f"{config} is not YAML. Fix it: {one_line(error)}") from None
+    return _find(read_yaml(config, "parameter"), name)
 
 
 def _find(tree: Any, key: str) -> Any:

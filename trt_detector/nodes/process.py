@@ -9,19 +9,22 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, NoReturn, Sequence
 
 import rclpy
+from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
-from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status, one_line
+from trt_detector.core.errors import InferenceError, TrtDetectorError, exit_status, one_line
 from trt_detector.nodes.camera_node import CameraNode
 from trt_detector.nodes.detector_node import DetectorNode
 from trt_detector.nodes.launch_overrides import read_overrides
 from trt_detector.nodes.logs import RosLogHandler
 from trt_detector.nodes.overlay_node import OverlayNode
+from trt_detector.nodes.parameter_files import tidy_parameter_files
+from trt_detector.nodes.supervisor import Supervisor
 
 _POLL_PERIOD = 0.05
 _GRACE = 3.0  # ros2 launch sends SIGTERM five seconds after SIGINT.
@@ -68,9 +71,16 @@ def run_nodes(names: Sequence[str], should_stop: Callable[[], bool]) -> int:
     def first_error() -> Exception | None:
         return next((task.error for task in (*working, spinning) if task.error), None)
 
+    supervisor = Supervisor(nodes)
     while spinning.is_alive() and not (should_stop() or first_error()):
         if is_camera and not working[0].is_alive():
             break
+        try:
+            supervisor.check()
+        except InferenceError as error:  # To free what the work uses would hang or fail too.
+            time.sleep(_POLL_PERIOD)  # for the last diagnostics to leave
+            executor.shutdown(0)
+            _abandon(nodes, exit_status(error))
         time.sleep(_POLL_PERIOD)
     status = _report(first_error(), nodes)
 
@@ -86,25 +96,31 @@ def run_nodes(names: Sequence[str], should_stop: Callable[[], bool]) -> int:
 
     ending = _Task(wind_down)
     ending.join(_GRACE)
-    is_stuck = ending.is_alive()
-    if is_stuck:  # A build or an inference cannot be interrupted, and is not worth the wait.
-        rclpy.logging.set_logger_level(
-            nodes[0].get_logger().name, rclpy.logging.LoggingSeverity.FATAL
-        )
+    if ending.is_alive():  # A build or an inference cannot be interrupted, nor is worth the wait.
+        _abandon(nodes, status)
     _leave_ros(nodes)
-    if is_stuck:
-        sys.stderr.flush()
-        os._exit(status)
+    supervisor.cancel_alarm()
     return status or _report(ending.error, nodes)
 
 
+def _abandon(nodes: Sequence[Any], status: int) -> NoReturn:
+    """Exit while threads are still at work."""
+    for node in nodes:
+        rclpy.logging.set_logger_level(node.get_logger().name, rclpy.logging.LoggingSeverity.FATAL)
+    _Task(lambda: _leave_ros(nodes)).join(1)
+    sys.stderr.flush()
+    os._exit(status)
+
+
 def _spin(executor: Any, logger: Any) -> None:
-    """Humble lets an invalid lifecycle request raise RCLError, a class with no public name."""
     while True:
         try:
             executor.spin()
             return
+        except InvalidHandle:
+            continue  # A cleanup destroyed a publisher just as the executor was to wait on it.
         except RuntimeError as error:
+            # Humble lets an invalid lifecycle request raise RCLError, a class with no public name.
             if type(error).__name__ != "RCLError" or "transition" not in str(error).lower():
                 raise
             logger.warning(
@@ -113,10 +129,8 @@ def _spin(executor: Any, logger: Any) -> None:
 
 
 def _initialise_ros() -> None:
-    try:
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    except RuntimeError as error:
-        raise UsageError(f"ROS cannot start; check --ros-args. {one_line(error)}") from None
+    with tidy_parameter_files(sys.argv) as arguments:
+        rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
 
 
 def _make_node(name: str, earlier: Sequence[Any]) -> Any:

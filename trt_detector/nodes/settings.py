@@ -59,10 +59,21 @@ class ImageTopics(Settings):
 @dataclass(frozen=True)
 class PerceptionSettings(ImageTopics):
     autostart: bool = option(True, Flag(), "Configure and activate without a lifecycle manager.")
+    fault_timeout: float = option(
+        5.0, Number(0, 3600), "Exit when the work fails or hangs for this long; 0 is never.", True
+    )
+
+
+def _live(name: str) -> Any:
+    """A node changes what a `Detector` cannot, by making another."""
+    (entry,) = (each for each in DetectorSettings.options() if each.name == name)
+    return option(entry.default, entry.kind, entry.description, live=True)
 
 
 @dataclass(frozen=True)
 class DetectorNodeSettings(PerceptionSettings, DetectorSettings):
+    model: str = _live("model")
+    labels: str | tuple[str, ...] = _live("labels")
     max_rate: float = option(
         0.0, Number(0, 1000), "The most frames a second from each camera; 0 is no limit.", live=True
     )
@@ -93,7 +104,9 @@ class OverlayNodeSettings(ImageTopics):
 @dataclass(frozen=True)
 class CameraNodeSettings(ImageTopics):
     video: str = option(
-        "", Text("a video, a picture, a folder of pictures or a V4L2 device"), "What to publish."
+        "",
+        Text("a video, a picture, a folder of pictures, a V4L2 device, or scene"),
+        "What to publish.",
     )
     frame_rate: float = option(0.0, Number(0, 1000), "Frames a second; 0 is the source's own.")
     frame_size: tuple[int, ...] = option((), Size(1, 8000), "Resize frames to this.")

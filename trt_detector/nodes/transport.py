@@ -8,12 +8,16 @@ from typing import Mapping
 _OLD_VARIABLE, _NEW_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
 _USER_CHOICES = (_OLD_VARIABLE, _NEW_VARIABLE, "FASTDDS_BUILTIN_TRANSPORTS")
 # By default glibc maps and unmaps every frame's buffer, which costs more than receiving it.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_ARENA_MAX": "1",  # With those thresholds, each thread's own arena only ever grows.
+}
 
 
 def transport_environment(current: Mapping[str, str]) -> dict[str, str]:
     """Return the variables to add. What the user has set wins."""
-    added = {name: value for name, value in _ALLOCATOR.items() if name not in current}
+    added = {name: value for name, value in ALLOCATOR.items() if name not in current}
     if not any(current.get(name) for name in _USER_CHOICES):
         is_old = current.get("ROS_DISTRO") in ("humble", "iron", "jazzy")
         # A profile's transports are added to ROS's own, so ours must not open what the user shut.

@@ -1,0 +1,141 @@
+"""GPU faults in real node processes: an ERROR, then recovery or an exit. Never a false result."""
+
+import signal
+import time
+
+import numpy as np
+import pytest
+from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2DArray
+
+from support.faults import finder_that_green_breaks, finder_with_other_names
+from support.ros import IS_LONG, corners, image, longest_gap, names_in, stamp_of
+from support.tiny_models import patch_scene, save
+
+PICTURE, BOXES = patch_scene(2)
+GREEN = np.full((64, 64, 3), (0, 255, 0), np.uint8)
+ROUNDS = 10 if IS_LONG else 1
+
+
+class Rig:
+    """One node on the GPU, with a camera. It is up once results come."""
+
+    def __init__(self, ros, faults, executable="detector_node", **parameters):
+        self.ros, self.faults, self.name = ros, faults, executable
+        model = save(finder_that_green_breaks(), ros.folder)
+        self.node = ros.start(executable, faults.prelude, model=model, device="gpu", **parameters)
+        self.is_detector = executable == "detector_node"
+        topic = (Detection2DArray, "detections") if self.is_detector else (Image, "flow")
+        self.results = ros.collect(*topic)
+        self.camera, self.status = ros.stream(image(PICTURE), 10), f"{executable}: image_raw"
+        self.expected = [BOXES]
+        ros.more(self.results, 10)
+
+    def fails(self, message):
+        """Wait for the ERROR, and check that nothing is published while it lasts."""
+        self.ros.status(self.status, level=2, message=message)
+        began = time.time()
+        self.ros.spin(0.5)
+        assert [each for each in self.results if stamp_of(each) > began] == []
+
+    def recovers(self):
+        self.ros.more(self.results)
+        self.ros.status(self.status, level=0)
+        self.check_boxes()
+
+    def exits(self, message):
+        assert self.ros.until(self.node.process.poll) == 1
+        self.ros.status(f"{self.name}: device", level=2, message=message)
+        assert "Exiting, to be started again" in self.node.log
+        self.check_boxes()
+
+    def check_boxes(self):
+        for result in self.results if self.is_detector else ():
+            found = np.round(corners(result)).tolist()
+            assert found in [boxes.tolist() for boxes in self.expected]
+
+    def run_out_of_memory(self, scale):
+        """A larger frame needs a larger buffer."""
+        picture, boxes = patch_scene(scale)
+        self.expected.append(boxes)
+        self.faults.begin("out of memory")
+        self.camera.frame = image(picture)
+        self.fails("cuMemAlloc failed")
+        self.faults.end("out of memory")
+        self.recovers()
+
+
+def test_nan_no_memory_a_swap_and_a_lost_context(ros, any_gpu_faults):
+    """They share a process, since a real engine is slow to load."""
+    faults = any_gpu_faults
+    rig = Rig(ros, faults, fault_timeout=0)
+    for scale in range(3, 3 + ROUNDS):
+        rig.camera.frame = image(GREEN)
+        rig.fails("NaN")
+        rig.camera.frame = image(PICTURE)
+        rig.recovers()
+        rig.run_out_of_memory(scale)
+
+    other, before = save(finder_with_other_names(), ros.folder, "other.onnx"), len(rig.results)
+    assert ros.set(rig.name, model=other).successful
+    ros.until(lambda: names_in(rig.results[-1]) == ["rose", "sky"])
+    print(f"Longest gap in the swap: {longest_gap(rig.results.times[before - 1 :]):.3f} s")
+    assert ros.status(rig.status)["level"] == 0
+
+    faults.begin("lost context")
+    rig.fails("")
+    assert rig.node.process.poll() is None
+    assert ros.set(rig.name, fault_timeout=2).successful
+    rig.exits("Frames have failed")
+
+
+@pytest.mark.parametrize("executable", ["detector_node", "flow_node"])
+def test_a_failed_enqueue_and_a_hang_pass_and_a_lasting_hang_ends_it(ros, faults, executable):
+    rig = Rig(ros, faults, executable, fault_timeout=0)
+    for fault, message in [("failed enqueue", "cuGraphLaunch"), ("hang", "has hung")] * ROUNDS:
+        faults.begin(fault)
+        rig.fails(message)
+        known, ended = len(rig.results), time.time()
+        faults.end(fault)
+        rig.recovers()
+        assert min(map(stamp_of, rig.results[known:])) > ended - 1  # not the frame that hung
+        ros.more(rig.results, 10)
+    rig.run_out_of_memory(4)
+
+    assert ros.set(executable, fault_timeout=2).successful
+    faults.begin("hang")
+    rig.fails("has hung")
+    rig.exits("has hung")
+
+
+def test_a_deactivation_that_waits_for_a_hang_ends_it_too(ros, faults):
+    rig = Rig(ros, faults, fault_timeout=0)
+    faults.begin("hang")
+    rig.fails("has hung")
+    ros.ask_transition(rig.name, "deactivate")
+    ros.until(lambda: ros.state(rig.name) == "deactivating")
+    assert ros.set(rig.name, fault_timeout=1).successful
+    rig.exits("has hung")
+
+
+def test_the_kernel_ends_a_frozen_process_but_not_a_suspended_one(ros, faults):
+    rig = Rig(ros, faults, fault_timeout=1)
+    rig.node.process.send_signal(signal.SIGTSTP)
+    ros.spin(7)
+    rig.node.process.send_signal(signal.SIGCONT)
+    rig.recovers()
+
+    faults.begin("hang with the GIL")
+    assert ros.until(rig.node.process.poll) == -signal.SIGALRM
+    assert "in enqueue_or_fail" in rig.node.log
+
+
+def test_empty_tracks_are_flagged_when_the_detector_has_stopped(ros, patch_model):
+    ros.start("detector_and_flow", model=patch_model, device="cpu", track_max_age=0.5)
+    tracks = ros.collect(Detection2DArray, "tracks")
+    ros.stream(image(PICTURE), 10)
+    ros.until(lambda: tracks and tracks[-1].detections)
+    assert ros.transition("detector_node", "deactivate")
+    ros.status("flow_node: image_raw", level=1, message="no detections have come")
+    assert ros.transition("detector_node", "activate")
+    ros.status("flow_node: image_raw", level=0, tracks=2)

@@ -1,0 +1,105 @@
+"""When a node gives up, and when the launch file starts it again."""
+
+import pytest
+
+from trt_detector.core.errors import InferenceError
+from trt_detector.nodes.restarts import Restarts
+from trt_detector.nodes.watchdog import Watchdog
+
+
+class Clocked:
+    def __init__(self):
+        self.now, self.begun, self.ended = 0.0, 0, 0
+        self.watchdog = Watchdog(lambda: (self.begun, self.ended), lambda: self.now)
+
+    def wait(self, seconds):
+        for _ in range(round(seconds * 20)):
+            self.now += 0.05
+            self.watchdog.check(5)
+
+    def work(self, seconds):
+        self.begun += 1
+        self.wait(seconds)
+        self.ended += 1
+        self.wait(0.05)
+
+
+@pytest.mark.parametrize(("usual", "limit"), [(None, 30), (0.05, 5), (0.5, 5), (4, 40)])
+def test_a_hang_is_judged_by_how_long_the_work_takes(usual, limit):
+    node = Clocked()
+    for _ in range(10 if usual else 0):
+        node.work(usual)
+    node.wait(100)  # no frames
+    assert node.watchdog.hangs == 0
+    node.begun += 1
+    node.wait(limit / 5 - 0.1)
+    assert not node.watchdog.hang
+    node.wait(limit * 4 / 5)
+    assert (node.watchdog.hangs, "has hung" in node.watchdog.hang) == (1, True)
+    with pytest.raises(InferenceError, match="has hung"):
+        node.wait(0.2)
+
+
+def test_a_slower_model_and_a_suspended_process_are_no_hangs():
+    node = Clocked()
+    node.work(0.05)
+    node.begun += 1
+    node.now += 3600
+    node.wait(0.1)
+    node.ended += 1
+    node.watchdog.expect_other_work()
+    for _ in range(20):
+        node.work(5.5)
+    assert node.watchdog.hangs == 0
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "is_fatal"),
+    [("a", True), ("aA", True), ("ab", True), ("aAA", False), ("aB", False)],
+)
+def test_failures_end_it_only_if_no_camera_works(outcomes, is_fatal):
+    """A capital is a camera's success, and a small letter its failure."""
+    node = Clocked()
+
+    def run():
+        for outcome in outcomes * 100:
+            if outcome.isupper():
+                node.watchdog.succeeded(outcome.lower())
+            else:
+                node.watchdog.failed(outcome, "Lost.")
+            node.wait(0.1)
+
+    if is_fatal:
+        with pytest.raises(InferenceError, match=r"failed for 5\.\d s: Lost"):
+            run()
+    else:
+        run()
+
+
+def test_two_failures_far_apart_are_no_lasting_fault():
+    node = Clocked()
+    for _ in range(2):
+        node.watchdog.failed("camera", "Lost.")
+        node.wait(60)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "delays"),
+    [
+        ([0], [None]),
+        ([2], [None]),
+        ([1, -9, -11, -14, 1, 1, 1, 1, 0], [0.5, 1, 2, 4, 8, 16, 30, 30, None]),
+        ([1, 2, 2, 2, 2, 2, 2, 2], [0.5, 1, 2, 4, 8, 16, 30, None]),
+    ],
+)
+def test_faults_are_restarted_ever_later_and_mistakes_are_not(statuses, delays):
+    restarts = Restarts(lambda: 0)
+    assert [restarts.delay_after(status) for status in statuses] == delays
+
+
+def test_a_long_run_forgets_earlier_exits():
+    now = [0]
+    restarts = Restarts(lambda: now[0])
+    assert [restarts.delay_after(1) for _ in range(3)] == [0.5, 1, 2]
+    now[0] = 100
+    assert restarts.delay_after(1) == 0.5

@@ -1,0 +1,75 @@
+"""Tells when a node's work hangs or keeps failing, so that only a new process can help."""
+
+from __future__ import annotations
+
+import collections
+import time
+from typing import Callable
+
+from trt_detector.core.errors import InferenceError
+
+_PATIENCE = 1.0  # seconds of work on one frame that count as a hang
+_QUICK_WORK = 0.5  # Both limits grow in step with work that takes longer than this.
+_FIRST_WORK = 3.0  # what is assumed until a frame has been timed
+_LONGEST_STEP = 0.25  # A longer time between looks is a suspended process, not a hang.
+_FEWEST_FAILURES = 3
+
+
+class Watchdog:
+    """The workers report each frame's outcome. Another thread calls `check` many times a second."""
+
+    def __init__(
+        self, progress: Callable[[], tuple[int, int]], now: Callable[[], float] = time.monotonic
+    ) -> None:
+        """`progress` returns how many pieces of work have begun, and how many have ended."""
+        self._progress, self._now = progress, now
+        self.hang = ""  # what to report while the work hangs
+        self.hangs = 0
+        self._looked_at, self._ended, self._busy_for = now(), 0, 0.0
+        self._durations: collections.deque[float] = collections.deque(maxlen=8)
+        self._failing_cameras: set[str] = set()
+        self._failures, self._first_failure, self._last_failure, self._reason = 0, 0.0, 0.0, ""
+
+    def expect_other_work(self) -> None:
+        """Another model may be much slower."""
+        self._durations.append(_FIRST_WORK)
+
+    def succeeded(self, camera: str) -> None:
+        # One success proves little: after a failure, the flow's next frame skips most kernels.
+        if camera in self._failing_cameras:
+            self._failing_cameras.discard(camera)
+        else:
+            self._failures = 0
+
+    def failed(self, camera: str, reason: str) -> None:
+        self._failing_cameras.add(camera)
+        now = self._now()
+        if not self._failures:
+            self._first_failure = now
+        self._last_failure, self._reason = now, reason
+        self._failures += 1
+
+    def check(self, timeout: float) -> None:
+        """Raise InferenceError if a fault has lasted for `timeout` seconds. 0 is no limit."""
+        self._time_the_work()
+        scale = max(1, max(self._durations.copy(), default=_FIRST_WORK) / _QUICK_WORK)
+        if self._busy_for > _PATIENCE * scale:
+            self.hangs += not self.hang
+            self.hang = f"The work on a frame has hung for {self._busy_for:.1f} s."
+            if timeout and self._busy_for > timeout * scale:
+                raise InferenceError(self.hang)
+        else:
+            self.hang = ""
+        if timeout and self._failures >= _FEWEST_FAILURES:
+            lasted = self._last_failure - self._first_failure
+            if lasted > timeout:
+                raise InferenceError(f"Frames have failed for {lasted:.1f} s: {self._reason}")
+
+    def _time_the_work(self) -> None:
+        now, (begun, ended) = self._now(), self._progress()
+        step, self._looked_at = min(now - self._looked_at, _LONGEST_STEP), now
+        if ended != self._ended:
+            self._durations.append(self._busy_for)
+            self._ended, self._busy_for = ended, 0.0
+        elif begun != ended:
+            self._busy_for += step
