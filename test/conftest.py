@@ -8,9 +8,12 @@ from support.tiny_models import patch_finder, save
 from trt_detector.core.errors import DeviceUnavailableError
 from trt_detector.gpu.discovery import BINDINGS, open_gpu
 
+# xdist's workers share a parent, and must not hear each other's nodes.
+_WORKER = os.environ.get("PYTEST_XDIST_WORKER", "")
+_DOMAIN = os.getppid() + int(_WORKER[2:]) if _WORKER else os.getpid()
 os.environ.update(
     ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST",
-    ROS_DOMAIN_ID=str(20 + os.getpid() % 80),
+    ROS_DOMAIN_ID=str(20 + _DOMAIN % 80),
     TRT_DETECTOR_OFFLINE="1",
 )
 if os.environ.get("ROS_DISTRO") == "humble":
@@ -23,7 +26,7 @@ REAL_GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in BINDINGS]
 def _private_cache(tmp_path_factory):
     """Keep out of the user's cache. TRT_DETECTOR_TEST_CACHE names one to reuse between runs."""
     folder = os.environ.get("TRT_DETECTOR_TEST_CACHE") or tmp_path_factory.mktemp("cache")
-    os.environ["TRT_DETECTOR_CACHE"] = str(folder)
+    os.environ["TRT_DETECTOR_CACHE"] = os.path.join(folder, _WORKER).rstrip("/")
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 from sensor_msgs.msg import CompressedImage, Image
 
+from trt_detector.imaging.scenes import SHAPES, Scene
+
 
 def grey_levels(messages):
     return [message.data[0] for message in messages]
@@ -54,3 +56,11 @@ def test_a_wrong_source_ends_it_with_status_2(ros, name, message):
     camera = ros.start("camera_node", video=name)
     ros.until(lambda: camera.process.poll() is not None)
     assert (camera.process.returncode, message in camera.log) == (2, True)
+
+
+def test_it_publishes_the_generated_scene(ros):
+    images = ros.collect(Image, "image_raw")
+    ros.start("camera_node", video="scene", frame_rate=2)
+    ros.until(lambda: images)
+    scene, first = Scene(SHAPES), bytes(images[0].data)
+    assert any(scene.picture(index).tobytes() == first for index in range(120))

@@ -12,6 +12,7 @@ from pathlib import Path
 import cv2
 import pytest
 
+from support.demo import HAS_ROS, counts, needs_ros
 from support.tiny_models import patch_scene
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +21,7 @@ COLCON = (sys.executable, "-m", "colcon")
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 OFFLINE = ("--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir")
 BUILD = "build --if-possible"
+DEMO = ("demo", "--seconds", "1", "--show", "none", "--device", "cpu")
 
 FIND_CONFIG = """
 import trt_detector
@@ -163,3 +165,45 @@ def test_a_wheel_from_the_source_archive_detects_and_builds_no_engine(workspace,
     detect = [target / "bin" / "trt-detector", "detect", patch_model, "scene.png"]
     report = json.loads(run(*detect, "--device", "cpu", "--json").stdout)
     assert [box["xyxy"] for box in report["frames"][0]["boxes"]] == boxes.tolist()
+    check_demo(run(target / "bin" / "trt-detector", *DEMO))
+
+
+def check_demo(done):
+    assert min(counts(done.stdout)) > 0
+    assert ("Starting the nodes" if HAS_ROS else "There is no usable ROS 2") in done.stderr
+
+
+@needs("wheel")
+def test_pip_installs_from_git_and_the_demo_runs_outside_the_checkout(workspace):
+    git = ["git", "-C", workspace.source, "-c", "user.name=test", "-c", "user.email=t@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "copy"]):
+        workspace.run(*git, *step)
+    target, url = workspace.folder / "target", f"git+{workspace.source.as_uri()}"
+    workspace.run(*PIP, "install", *OFFLINE, "--no-compile", "-t", target, url)
+    shutil.rmtree(workspace.source)
+
+    def run(*command):
+        return workspace.run(*command, PYTHONPATH=str(target))
+
+    workspace.check_install(run, target)
+    check_demo(run(target / "bin" / "trt-detector", *DEMO))
+
+
+@needs_colcon
+@needs_ros
+def test_the_install_script_builds_a_workspace_again_and_again(workspace):
+    def install(*flags):
+        script = workspace.source / "scripts" / "install"
+        variables = {"PYTHON": sys.executable, "PIP_NO_INDEX": "1"}
+        return workspace.run(script, "--no-rosdep", *flags, cwd="/", **variables)
+
+    assert "colcon build" in install("--dry-run").stdout
+    assert not (workspace.folder / "install").exists()
+    for _ in range(2):
+        done = install()
+        assert "The Python packages are all there." in done.stdout
+        assert "No engine is built here" in done.stderr
+        assert f"source {workspace.folder}/install/setup.bash" in done.stdout
+    prefix = workspace.folder / "install" / "trt_detector"
+    workspace.check_install(workspace.sourced, prefix)
+    check_demo(workspace.sourced(prefix / "lib" / "trt_detector" / "trt-detector", *DEMO))

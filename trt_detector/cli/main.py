@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -14,7 +15,7 @@ from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status
 from trt_detector.engines.progress import BUILD_THREAD
 
 # Each is a module in this folder with a docstring, `add_arguments(parser)` and `run(arguments)`.
-COMMANDS = ("build", "prepare", "inspect", "detect", "eval", "cache", "doctor")
+COMMANDS = ("demo", "build", "prepare", "inspect", "detect", "eval", "cache", "doctor")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,6 +24,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("trt_detector").setLevel(logging.INFO)
     try:

@@ -1,7 +1,8 @@
-"""Frames from a picture, a folder of pictures, a video file or a V4L2 camera."""
+"""Frames from a picture, a folder of pictures, a video file, a V4L2 camera or a generated scene."""
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import Iterator
@@ -12,8 +13,12 @@ import numpy as np
 from trt_detector.core.closing import Closing
 from trt_detector.core.errors import FrameError, UsageError
 from trt_detector.core.files import user_path
+from trt_detector.core.frame import check_size
 from trt_detector.imaging.pictures import PICTURE_SUFFIXES, read_picture
+from trt_detector.imaging.scenes import SHAPES, Scene
 
+SCENE = "scene"
+_SCENE_SECONDS = 60
 _TEXT_CODEC = int.from_bytes(b"ansi", "little")  # FFmpeg plays a text file as a terminal's screen.
 
 
@@ -58,8 +63,11 @@ class Video(Source):
                 else "Use a video, a picture or a folder of pictures"
             )
             raise UsageError(f"Cannot open {self._path}. {fix}.")
+        sides = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
+        width, height = (int(capture.get(side)) for side in sides)
+        if width > 0 and height > 0:  # before a frame is decoded
+            check_size(width, height)
         if self.is_live:
-            sides = (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
             for side, pixels in zip(sides, self._camera_wh):
                 capture.set(side, pixels)
             if self._camera_rate:
@@ -84,8 +92,25 @@ class Video(Source):
         self._capture.release()
 
 
+class GeneratedScene(Source):
+    def __init__(self, kind: str) -> None:
+        self._scene = Scene(kind)
+        self.rate = self._scene.rate
+
+    def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
+        for index in range(round(_SCENE_SECONDS * self.rate)):
+            yield str(index), self._scene.picture(index)
+
+
+def names_a_scene(name: str) -> bool:
+    """`scene` or `scene:KIND`, unless a file has that name."""
+    return name.partition(":")[0] == SCENE and not os.path.exists(name)
+
+
 def open_source(name: str, camera_wh: tuple[int, ...] = (), camera_rate: float = 0) -> Source:
     """A bare number means that /dev/video device. The size and rate are asked of a camera."""
+    if names_a_scene(name):
+        return GeneratedScene(name.partition(":")[2] or SHAPES)
     path = user_path(name)
     if name.isdecimal() and not path.exists():
         path = Path(f"/dev/video{name}")

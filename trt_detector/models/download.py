@@ -6,9 +6,11 @@ import codecs
 import http.client
 import logging
 import os
+import threading
 import time
 import urllib.error
 import urllib.request
+from concurrent import futures
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,12 +32,16 @@ class NotFoundError(DownloadError):
     """The server answers, but does not have the file."""
 
 
-def download(url: str, target: Path, limit: int) -> None:
-    """Write at most `limit` bytes to `target`, which the caller removes after an error."""
-    opener = urllib.request.build_opener(_Http, _Https, _SafeRedirects)
+def download(url: str, target: Path, limit: int, patience: float | None = None) -> None:
+    """Write at most `limit` bytes to `target`, which the caller removes after an error.
+
+    A caller with something else to use gives `patience`: the most seconds to wait for the server's
+    answer, and then for each block.
+    """
+    opener = urllib.request.build_opener(_Http(patience), _Https(patience), _SafeRedirects)
     opener.addheaders = [("User-Agent", "trt_detector")]
     try:
-        with opener.open(url, timeout=CONNECT_TIMEOUT_S) as response, target.open("wb") as file:
+        with _answer(opener, url, patience) as response, target.open("wb") as file:
             _copy(response, file, limit)
             file.flush()
             os.fsync(file.fileno())
@@ -51,6 +57,22 @@ def download(url: str, target: Path, limit: int) -> None:
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", error)
         raise DownloadError(one_line(getattr(reason, "strerror", None) or reason, 200)) from None
+
+
+def _answer(opener: urllib.request.OpenerDirector, url: str, patience: float | None) -> Any:
+    """A socket's time-out covers neither the look-up of a name nor the sum of its addresses."""
+    answer: futures.Future[Any] = futures.Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(opener.open(url, timeout=CONNECT_TIMEOUT_S))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()  # An executor's would hold up the exit.
+    if not futures.wait([answer], patience).done:
+        raise DownloadError(f"no answer came within {patience:g} seconds")
+    return answer.result()
 
 
 def _copy(response: http.client.HTTPResponse, file: BinaryIO, limit: int) -> None:
@@ -80,11 +102,17 @@ def _is_markup(start: bytes) -> bool:
 class _TwoTimeouts(urllib.request.AbstractHTTPHandler):
     """urllib has one time-out, but a robot's weak link stalls for longer than a connect may."""
 
+    def __init__(self, patience: float | None) -> None:
+        super().__init__()
+        self._stall_timeout = patience or STALL_TIMEOUT_S
+
     def do_open(self, http_class: Any, req: Any, **arguments: Any) -> Any:
+        stall_timeout = self._stall_timeout
+
         class Connection(http_class):
             def connect(self) -> None:
                 super().connect()
-                self.sock.settimeout(STALL_TIMEOUT_S)
+                self.sock.settimeout(stall_timeout)
 
         return super().do_open(Connection, req, **arguments)
 

@@ -13,8 +13,8 @@ from typing import Callable, Iterator, Sequence
 from trt_detector.core.cache import sha256
 from trt_detector.core.errors import ModelError, UsageError
 from trt_detector.core.files import read_bytes
+from trt_detector.core.limits import MAX_MODEL_BYTES
 from trt_detector.models.download import DownloadError, NotFoundError, download
-from trt_detector.models.onnx_file import MAX_MODEL_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ class RemoteFile:
     path: Path
     sha256: str = ""
     limit: int = MAX_MODEL_BYTES
+    patience: float | None = None  # see `download`
 
 
 def is_offline() -> bool:
@@ -102,7 +103,7 @@ def _download_checked(file: RemoteFile, missing: Sequence[RemoteFile]) -> None:
     for url in file.urls:
         log.info("Downloading %s to %s.", url, file.path)
         try:
-            download(url, _partial(file), file.limit)
+            download(url, _partial(file), file.limit, file.patience)
             if file.sha256 and _digest(_partial(file)) != file.sha256:
                 raise DownloadError(f"its sha256 is {_digest(_partial(file))}, not {file.sha256}")
             return

@@ -1,0 +1,1 @@
+"""The demo: chooses inputs, starts the nodes, and shows what they find."""

@@ -1,0 +1,156 @@
+"""One run of the demo, from its inputs to its verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import signal
+import time
+from dataclasses import dataclass
+from typing import Callable, Iterator, Mapping
+
+from trt_detector.core.errors import TrtDetectorError, UsageError
+from trt_detector.core.files import shipped_config, user_path
+from trt_detector.core.options import Choice, Number, Settings, Text, option
+from trt_detector.demo import display
+from trt_detector.demo.inputs import Inputs, choose_inputs
+from trt_detector.demo.launching import why_no_ros
+from trt_detector.demo.local import LocalPipeline
+from trt_detector.demo.pipeline import Pipeline, Seen
+from trt_detector.demo.ticker import Ticker
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.engines.ready import is_engine_file
+from trt_detector.imaging.sources import open_source
+from trt_detector.models.model import load_model
+from trt_detector.nodes.settings import all_options
+
+FIRST_RESULT_WAIT_S = 45.0  # not counting the time that a node spends loading
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DemoSettings(Settings):
+    seconds: float = option(
+        0.0, Number(0, 1e6), "End this long after the first results; 0 runs until Ctrl-C."
+    )
+    show: str = option(
+        "auto", Choice(*display.CHOICES), "auto is rqt, else a window, else a video file."
+    )
+    output: str = option(
+        "", Text("a video file, or a picture for the last frame"), "Save the result too."
+    )
+
+
+def run_demo(how: DemoSettings, given: Mapping[str, str], with_ros: bool = True) -> Seen:
+    """`given` holds the nodes' parameters. Raise unless detections and flow arrived."""
+    _check(given, how.output)
+    if with_ros and (reason := why_no_ros()):
+        with_ros = False
+        log.warning(
+            "There is no usable ROS 2 here (%s), so no node starts and no topic is published: the "
+            "same detector, flow and tracker run in this process. For the nodes, source ROS 2 "
+            "Humble or newer with vision_msgs, or run `scripts/demo` in a clone.",
+            reason,
+        )
+    inputs = choose_inputs(given.get("model", ""), given.get("video", ""))
+    log.info("Running %s.", inputs.describe())
+    with display.Display(how.show, how.output, with_ros) as viewer:
+        arguments = {**given, "model": inputs.model, "video": inputs.video}
+        pipeline = _pipeline({**arguments, "rqt": str(viewer.uses_rqt)}, with_ros)
+        with _noting_signals() as is_stopped, pipeline:
+            pipeline.start()
+            _watch(pipeline, viewer, how.seconds, is_stopped)
+    if pipeline.seen.missing() and is_stopped():
+        raise KeyboardInterrupt
+    _judge(pipeline.seen, inputs, given)
+    return pipeline.seen
+
+
+def _check(given: Mapping[str, str], output: str) -> None:
+    """A mistake is told at once, before any download or process."""
+    options = all_options()
+    values = {name: options[name].parse(value) for name, value in given.items()}
+    for name in ("model", "video"):
+        if values.get(name) == "":
+            raise UsageError(f"`--{name}` is empty. Name one, or leave it out.")
+    if video := values.get("video"):
+        open_source(video).close()
+        if output and user_path(video).resolve() in (
+            user_path(output).resolve(),
+            user_path(output).resolve().parent,
+        ):
+            raise UsageError(f"`--output` would write over or into {video}. Choose another path.")
+    if "model" in values and not is_engine_file(values["model"]):
+        names = [entry.name for entry in DetectorSettings.options()]
+        settings = DetectorSettings.from_mapping({name: values.get(name) for name in names})
+        load_model(settings.model, settings)
+
+
+def _pipeline(arguments: Mapping[str, str], with_ros: bool) -> Pipeline:
+    config = shipped_config("detector.yaml")
+    if not with_ros:
+        return LocalPipeline(arguments, config)
+    from trt_detector.demo.nodes import NodePipeline
+
+    return NodePipeline(arguments, config)
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[Callable[[], bool]]:
+    """They raise nothing, so that a second Ctrl-C cannot cut the clean-up short."""
+    received: list[int] = []
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    before = {each: signal.signal(each, lambda n, _: received.append(n)) for each in numbers}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _watch(
+    pipeline: Pipeline, viewer: display.Display, seconds: float, is_stopped: Callable[[], bool]
+) -> None:
+    seen = pipeline.seen
+    waiting_since, running_since = time.monotonic(), None
+    with Ticker() as ticker:
+        while not (is_stopped() or viewer.is_closed):
+            viewer.update(pipeline)
+            pipeline.step()
+            now = time.monotonic()
+            if seen.missing():
+                waiting_since = now if pipeline.is_loading else waiting_since
+                if now - waiting_since > FIRST_RESULT_WAIT_S:
+                    return
+                ticker.show(
+                    " | ".join([f"waiting for {' and '.join(seen.missing())}", *seen.status()])
+                )
+                continue
+            running_since = running_since or now
+            if seconds and now - running_since >= seconds:
+                return
+            clock = f"{now - running_since:3.0f} s"
+            ticker.show(" | ".join([clock, *seen.status(), f"{seen.latest_boxes} boxes"]))
+
+
+def _judge(seen: Seen, inputs: Inputs, given: Mapping[str, str]) -> None:
+    if missing := seen.missing():
+        raise TrtDetectorError(
+            f"No {' and no '.join(missing)} arrived. See the messages above, and run "
+            "`trt-detector doctor --self-test`."
+        )
+    if seen.boxes:
+        return
+    if inputs.holds_objects and not {"classes", "confidence_threshold"} & set(given):
+        raise TrtDetectorError(
+            f"All {seen.detections} results were empty, though the video is full of objects. Run "
+            "`trt-detector doctor --self-test`."
+        )
+    log.warning(
+        "All %d results were empty: the model found nothing in this video. If it should have, try "
+        "a lower `--confidence-threshold`, or `trt-detector doctor`.",
+        seen.detections,
+    )
