@@ -10,6 +10,7 @@ import math
 import os
 import re
 import tempfile
+from typing import Callable
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     command.add_dataset_arguments(parser)
 
-    def add(flag: str, kind: object, default: object, text: str) -> None:
+    def add(flag: str, kind: Callable[[str], object], default: object, text: str) -> None:
         shown = f" (default {default})" if default not in ("", None, 0, math.inf) else ""
         parser.add_argument(flag, type=kind, default=default, help=text + shown)
 
@@ -138,7 +139,8 @@ def main() -> int:
         train(args, training, np.memmap(file, np.uint8, "w+", shape=shape))
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.2f} MB).", flush=True)
     if validation:
-        with Detector(output, "cpu", **SCORING_SETTINGS) as detector:
+        with Detector(output, "cpu") as detector:
+            detector.update(**SCORING_SETTINGS)
             print(f"Validation: {scoring.summary(scoring.score(detector.detect, validation))}.")
     return 0
 

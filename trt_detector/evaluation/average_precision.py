@@ -31,6 +31,21 @@ def average_precision(results: Sequence[tuple[Detections, Truth]], iou: float = 
     return float(np.mean([_of_class(results, c, wanted.count(c), iou) for c in set(wanted)]))
 
 
+def strict_average_precision(results: Sequence[tuple[Detections, Truth]]) -> float:
+    """COCO's AP: the mean over IoUs from 0.5 to 0.95, which rewards tight boxes."""
+    return float(np.mean([average_precision(results, iou) for iou in np.linspace(0.5, 0.95, 10)]))
+
+
+def hits_and_false_boxes(results: Sequence[tuple[Detections, Truth]]) -> tuple[int, int]:
+    hits = [
+        is_hit
+        for found, truth in results
+        for class_id in set(found.class_ids.tolist())
+        for _, is_hit in _verdicts(found, truth, class_id, 0.5)
+    ]
+    return hits.count(True), hits.count(False)
+
+
 def _of_class(
     results: Sequence[tuple[Detections, Truth]], class_id: int, count: int, iou: float
 ) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from trainer.dataset import Dataset
 from trainer.pictures import load
 from trt_detector.core.detections import Detections
-from trt_detector.evaluation.average_precision import average_precision
+from trt_detector.evaluation.average_precision import average_precision, strict_average_precision
 
 
 def score(detect: Callable[[np.ndarray], Detections], dataset: Dataset) -> dict[str, float]:
@@ -18,8 +18,8 @@ def score(detect: Callable[[np.ndarray], Detections], dataset: Dataset) -> dict[
     for sample in dataset.samples:
         bgr, truth = load(sample, dataset.labels)
         results.append((detect(bgr), truth))
-    by_overlap = [average_precision(results, iou) for iou in np.linspace(0.5, 0.95, 10)]
-    return {"ap50": by_overlap[0], "ap": float(np.mean(by_overlap)), "pictures": len(results)}
+    ap50, ap = average_precision(results), strict_average_precision(results)
+    return {"ap50": ap50, "ap": ap, "pictures": len(results)}
 
 
 def summary(figures: dict[str, float]) -> str:

@@ -1,0 +1,128 @@
+"""A detector_node in a process of its own, asked about one picture at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from typing import Any, Callable, Mapping, Sequence
+
+import numpy as np
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import Image
+from std_msgs.msg import Header
+from vision_msgs.msg import Detection2DArray, LabelInfo
+
+from trt_detector.core.closing import Closing
+from trt_detector.core.detections import Detections
+from trt_detector.core.errors import TrtDetectorError, UsageError, one_line
+from trt_detector.nodes.messages import image_message, read_boxes
+from trt_detector.nodes.transport import transport_environment
+
+_NODE = "import sys; from trt_detector.nodes.main import detector_node; sys.exit(detector_node())"
+_PICTURE_SECONDS, _RESEND_SECONDS = 60, 1
+
+
+class RosDetector(Closing):
+    """Its class ids index `labels`. Boxes of other classes are left out."""
+
+    def __init__(
+        self, parameters: Mapping[str, Any], labels: Sequence[str], timeout: float
+    ) -> None:
+        self.runs_on: dict[str, str] = {}
+        self._class_ids = {name.casefold(): index for index, name in enumerate(labels)}
+        self._namespace = f"/scoring_{uuid.uuid4().hex[:8]}"  # away from any running robot's topics
+        self._answer: Detection2DArray | None = None
+        self._model_labels: list[str] = []
+        self._error, self._count = "", 0
+        with contextlib.ExitStack() as resources:
+            self._start(parameters, resources)
+            self._wait(lambda: self.runs_on and self._model_labels, timeout, "start")
+            if not any(name.casefold() in self._class_ids for name in self._model_labels):
+                raise UsageError(
+                    f"None of the model's classes ({one_line(', '.join(self._model_labels), 80)}) "
+                    "is among the dataset's. Score it on pictures with the same class names."
+                )
+            self._resources = resources.pop_all()
+
+    def _start(self, parameters: Mapping[str, Any], resources: contextlib.ExitStack) -> None:
+        os.environ.update(transport_environment(os.environ))
+        command = [sys.executable, "-c", _NODE, "--ros-args", "-r", f"__ns:={self._namespace}"]
+        for name, value in parameters.items():
+            command += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
+        self._process = resources.enter_context(subprocess.Popen(command, stdout=sys.stderr))
+        resources.callback(self._stop)
+        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+        resources.callback(rclpy.shutdown)
+        node = self._node = rclpy.create_node("scorer", namespace=self._namespace)
+        resources.callback(node.destroy_node)
+        self._camera = node.create_publisher(Image, "image_raw", 1)
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        node.create_subscription(LabelInfo, "label_info", self._on_labels, latched)
+        node.create_subscription(Detection2DArray, "detections", self._on_detections, 10)
+        node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 50)
+
+    def detect(self, bgr: np.ndarray) -> Detections:
+        self._count += 1
+        header = Header(
+            frame_id=f"picture_{self._count}", stamp=self._node.get_clock().now().to_msg()
+        )
+        message, next_send = image_message(bgr, "bgr8", header), 0.0
+
+        def answered() -> bool:
+            nonlocal next_send
+            if self._answer is not None and self._answer.header.frame_id == header.frame_id:
+                return True
+            if time.monotonic() > next_send:  # The first ones can be lost to discovery.
+                self._camera.publish(message)
+                next_send = time.monotonic() + _RESEND_SECONDS
+            return False
+
+        self._wait(answered, _PICTURE_SECONDS, f"answer picture {self._count}")
+        boxes = [box for box in read_boxes(self._answer) if box.name.casefold() in self._class_ids]
+        return Detections(
+            np.array([box.xyxy for box in boxes], np.float32).reshape(-1, 4),
+            np.array([box.score for box in boxes], np.float32),
+            np.array([self._class_ids[box.name.casefold()] for box in boxes], np.int32),
+        )
+
+    def _wait(self, condition: Callable[[], object], seconds: float, what: str) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if self._error or self._process.poll() is not None:
+                raise TrtDetectorError(f"detector_node failed. {self._error or 'See its log.'}")
+            if time.monotonic() > deadline:
+                raise TrtDetectorError(f"detector_node did not {what} in {seconds:g} s.")
+            rclpy.spin_once(self._node, timeout_sec=0.05)
+
+    def _on_labels(self, message: LabelInfo) -> None:
+        self._model_labels = [entry.class_name for entry in message.class_map]
+
+    def _on_detections(self, message: Detection2DArray) -> None:
+        self._answer = message
+
+    def _on_diagnostics(self, message: DiagnosticArray) -> None:
+        for status in message.status:
+            if status.hardware_id.startswith(f"{self._namespace}/"):
+                values = {pair.key: pair.value for pair in status.values}
+                if status.level == DiagnosticStatus.ERROR:
+                    self._error = status.message
+                elif values.get("state") == "active":
+                    self.runs_on = {key: values[key] for key in ("device", "runs_with")}
+
+    def _stop(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+
+    def close(self) -> None:
+        self._resources.close()
