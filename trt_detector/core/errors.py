@@ -57,8 +57,12 @@ def one_line(error: object, limit: int = 400) -> str:
 
 def about_model(name: str, error: ModelError) -> ModelError:
     """Begin a message with the model's name. It may quote names of any length from the file."""
+    if str(error).startswith(f"{name}: "):
+        return error
     text = one_line(error, len(str(error)))
-    return ModelError(f"{name}: {text if len(text) <= 1200 else f'{text[:600]}...{text[-600:]}'}")
+    if len(text) > 1200:  # The end holds the fix.
+        text = f"{text[:600]}...{text[-600:]}"
+    return ModelError(f"{name}: {text}")
 
 
 def exit_status(error: BaseException) -> int:

@@ -61,16 +61,29 @@ def _open(path: Path) -> Iterator[Any]:
         raise UsageError(f"Reading {path} needs rosbags. Run `pip install rosbags`.") from None
     try:
         # Bags recorded up to Humble hold no message definitions.
-        with AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as reader:
+        types = get_typestore(Stores.ROS2_HUMBLE)
+        with contextlib.ExitStack() as stack:
+            try:
+                reader = stack.enter_context(AnyReader([path], default_typestore=types))
+            except Exception:  # rosbags 0.9, the last for Python 3.8, opens only the folder.
+                if not _is_whole_bag(path):
+                    raise
+                reader = stack.enter_context(AnyReader([path.parent], default_typestore=types))
             yield reader
     except UsageError:
         raise
     except Exception as error:  # Each storage format and decompressor has its own.
         command = "rosbag reindex" if path.suffix == ".bag" else "ros2 bag reindex"
         raise UsageError(
-            f"Cannot read the bag {path} ({one_line(error, 200)}). Check the path, or repair the "
-            f"bag with `{command}`."
+            f"Cannot read the bag {path} ({one_line(error, 200)}). Check the path, name the "
+            f"bag's folder if it has one, or repair it with `{command}`."
         ) from None
+
+
+def _is_whole_bag(file: Path) -> bool:
+    """Tell whether this is the one storage file of a ROS 2 bag's folder."""
+    storage = [each for each in file.parent.glob("[!.]*") if each.suffix in (".db3", ".mcap")]
+    return storage == [file] and file.with_name("metadata.yaml").is_file()
 
 
 def _image_connections(reader: Any) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any
 
@@ -24,6 +23,6 @@ class Anchors(Words):
         if len(words) == 1 and words[0] in (*STANDARD_ANCHORS, "auto"):
             return STANDARD_ANCHORS.get(words[0], ())
         sides = tuple(map(float, words))
-        if len(sides) % 2 or not all(0 < side < math.inf for side in sides):
+        if len(sides) % 2 or not all(0 < side < 1e9 for side in sides):
             raise ValueError
         return sides

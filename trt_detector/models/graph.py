@@ -10,6 +10,7 @@ from onnx import helper
 from trt_detector.core.errors import one_line
 
 ONNX_DOMAINS = ("", "ai.onnx")
+QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:

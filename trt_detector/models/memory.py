@@ -12,16 +12,12 @@ from trt_detector.core.errors import ModelError
 from trt_detector.core.limits import MAX_LIVE_BYTES, MAX_LIVE_BYTES_PER_PIXEL
 from trt_detector.core.tensors import TensorSpec
 from trt_detector.models.graph import bodies_of, inputs_of, mention
-from trt_detector.models.repair import without_stated_shapes
+from trt_detector.models.repair import inferred_graph
 
 
 def check_tensor_sizes(proto: onnx.ModelProto, pixels: int) -> None:
     """Go by the shapes that ONNX can infer. `pixels` is the count of the input's whole batch."""
-    try:
-        graph = onnx.shape_inference.infer_shapes(without_stated_shapes(proto)).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return  # Whatever runs the model says more.
-    _check_graph(graph, {value.name for value in proto.graph.output}, pixels)
+    _check_graph(inferred_graph(proto), {value.name for value in proto.graph.output}, pixels)
 
 
 def check_output_sizes(outputs: Sequence[TensorSpec], pixels: int) -> None:

@@ -9,19 +9,25 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from trt_detector.core.errors import ModelError, one_line
-from trt_detector.models.graph import GraphView, attributes_of, prune, replace_all
+from trt_detector.models.graph import (
+    QUANTISING_OPS,
+    GraphView,
+    attributes_of,
+    opset_of,
+    prune,
+    replace_all,
+)
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _HALF_SUFFIX = "/fp16"
 _HALF_MAX = float(np.finfo(np.float16).max)
-_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 _HALF_SCALES_OPSET = 19
 SMALLEST_HALF_SCALE = 2.0**-20  # Below it, float16 has under five significant bits.
 
 
 def raise_opset(proto: onnx.ModelProto, version: int) -> onnx.ModelProto:
     """Return the model in at least this opset: itself, or a converted copy."""
-    current = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
+    current = opset_of(proto)
     if current >= version:
         return proto
     try:
@@ -199,7 +205,7 @@ def constants_of(view: GraphView) -> dict[str, onnx.TensorProto]:
 def _scales_fit_float16(view: GraphView) -> bool:
     constants = constants_of(view)
     for node in view.graph.node:
-        if node.op_type in _QUANTISING:
+        if node.op_type in QUANTISING_OPS:
             coded, scale = (constants.get(name) for name in node.input[:2])
             if node.domain or scale is None or (coded and coded.data_type == TensorProto.INT32):
                 return False
@@ -212,5 +218,5 @@ def _scales_fit_float16(view: GraphView) -> bool:
 def _quantised_weights(view: GraphView, body: set[str]) -> set[str]:
     """Return the outputs of the Q and DQ nodes that feed the body: a cast would stop a fusion."""
     fed = [name for node in view.graph.node if node.output[0] in body for name in node.input]
-    feeders = view.upstream(fed, lambda node: node.op_type not in _QUANTISING)
-    return {node.output[0] for node in feeders if node.op_type in _QUANTISING}
+    feeders = view.upstream(fed, lambda node: node.op_type not in QUANTISING_OPS)
+    return {node.output[0] for node in feeders if node.op_type in QUANTISING_OPS}

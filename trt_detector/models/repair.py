@@ -237,11 +237,7 @@ def _import_domains(proto: onnx.ModelProto, repairs: Repairs) -> None:
 
 
 def _drop_wrong_shapes(proto: onnx.ModelProto, repairs: Repairs) -> None:
-    graph = proto.graph
-    try:
-        inferred = onnx.shape_inference.infer_shapes(without_stated_shapes(proto)).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return  # Whatever runs the model says more.
+    graph, inferred = proto.graph, inferred_graph(proto)
     actual = {v.name: v.type.tensor_type for v in (*inferred.value_info, *inferred.input)}
 
     def is_wrong(value: onnx.ValueInfoProto) -> bool:
@@ -259,6 +255,14 @@ def _drop_wrong_shapes(proto: onnx.ModelProto, repairs: Repairs) -> None:
         for side, other in zip(stated.shape.dim, found.shape.dim):
             if _differ(side, other):
                 side.Clear()  # Inference errs now and then, so a run has the last word.
+
+
+def inferred_graph(proto: onnx.ModelProto) -> onnx.GraphProto:
+    """Return the graph with the shapes that follow from its input; empty if inference fails."""
+    try:
+        return onnx.shape_inference.infer_shapes(without_stated_shapes(proto)).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return onnx.GraphProto()  # Whatever runs the model says more.
 
 
 def without_stated_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:

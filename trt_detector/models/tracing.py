@@ -9,12 +9,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from trt_detector.models.graph import inputs_of, replace_all
+from trt_detector.models.graph import QUANTISING_OPS, inputs_of, replace_all
 from trt_detector.models.session import open_session, run
 
 DATA_DEPENDENT_OPS = {"NonMaxSuppression", "NonZero", "Unique", "Compress"}
 SEQUENCE_OPS = {"SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert"}
-_QUANTISING_OPS = {"QuantizeLinear", "DequantizeLinear"}
 
 
 def picture_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
@@ -28,7 +27,7 @@ def picture_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str
             varying.update(node.output)
         elif node.op_type in ("Shape", "Size"):
             continue
-        if read & variable or (quantised and node.op_type in _QUANTISING_OPS):
+        if read & variable or (quantised and node.op_type in QUANTISING_OPS):
             variable.update(node.output)
             nodes.append(copy.deepcopy(node))
     return nodes, varying

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Collection, Iterator, Sequence
 
-from trt_detector.core.errors import UsageError, one_line, suggestion
+from trt_detector.core.errors import UsageError, nearest, one_line, suggestion
 from trt_detector.core.files import read_text
 from trt_detector.core.yaml_files import parse_yaml, tidy_yaml
 
@@ -87,9 +87,9 @@ def missed_sections(node: str, parameters: Collection[str]) -> list[str]:
     warnings = []
     for name, values in _sections:
         folder, _, last = name.rpartition("/")
-        is_near = folder in ("", namespace) and suggestion(last, [own]) and "*" not in name
-        # A sibling such as flow_node has a near name too, and shares a few parameters.
-        if is_near and 2 * sum(key in parameters for key in values) > len(values):
+        # At a lower cutoff, flow_node and overlay_node would pass for each other.
+        is_near = folder in ("", namespace) and "*" not in name and nearest(last, [own], 0.7)
+        if is_near and any(key in parameters for key in values):
             warnings.append(
                 f"The parameters under `{name.lstrip('/')}` do not reach {node}. Did you mean "
                 f"'/**/{own}'?"

@@ -8,7 +8,7 @@ from typing import Iterator
 
 from onnx import NodeProto
 
-from trt_detector.core.errors import ModelError
+from trt_detector.core.errors import ModelError, about_model
 from trt_detector.models.dla.folding import fold
 from trt_detector.models.dla.limits import objection
 from trt_detector.models.dla.pieces import dla_pieces
@@ -42,7 +42,7 @@ def predict(model: Model) -> dict[str, Prediction]:
     try:
         graph = fold(model)
     except ModelError as error:
-        raise ModelError(f"{model.name}: {error}") from None
+        raise about_model(model.name, error) from None
     return {board: predict_graph(graph, board) for board in dla_rules().boards}
 
 

@@ -9,7 +9,7 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from trt_detector.core.errors import ModelError
+from trt_detector.core.errors import ModelError, about_model
 from trt_detector.models.dla.check import Difference, compare, made_up_inputs
 from trt_detector.models.dla.cut import Cut, cut_head
 from trt_detector.models.dla.folding import fold
@@ -66,9 +66,7 @@ def prepare_for_dla(
     try:
         return _prepare(model, replace_mish, list(inputs) or list(made_up_inputs(model)))
     except ModelError as error:
-        reason = str(error)
-        named = reason.startswith(f"{model.name}: ")
-        raise ModelError(reason if named else f"{model.name}: {reason}") from None
+        raise about_model(model.name, error) from None
 
 
 def _prepare(model: Model, replace_mish: bool, inputs: list[np.ndarray]) -> Prepared:

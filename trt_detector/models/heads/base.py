@@ -14,6 +14,7 @@ from trt_detector.models.graph import GraphView
 from trt_detector.models.preprocessing import Preprocessing
 
 _USUAL_STRIDES = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16, 32)]
+USUAL_BOX_CHANNELS = (4, 64, 68)  # plain, and as 16 or 17 DFL bins
 
 HEADS: dict[str, type[Head]] = {}
 

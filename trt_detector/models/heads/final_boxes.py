@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Sequence
 
 from trt_detector.core.errors import ModelError
+from trt_detector.core.limits import MAX_VARYING_ROWS as MAX_VARYING_ROWS
 from trt_detector.core.tensors import VARYING, TensorSpec
-from trt_detector.models.heads.base import Head, Layout
-
-MAX_VARYING_ROWS = 32768
-_BOX_CHANNELS = {4, 64, 68}  # plain, and as 16 or 17 DFL bins
+from trt_detector.models.heads.base import USUAL_BOX_CHANNELS, Head, Layout
 
 
 class FinalBoxes(Head):
@@ -34,5 +32,5 @@ def _classes_in_graph(layout: Layout) -> int:
     if len(filters) == 1:
         per_anchor, left_over = divmod(filters.pop(), 3)
         return 0 if left_over else max(per_anchor - 5, 0)
-    classes = filters - _BOX_CHANNELS - {1}  # One filter is objectness, or the DFL's sum.
+    classes = filters - {*USUAL_BOX_CHANNELS, 1}  # One filter is objectness, or the DFL's sum.
     return classes.pop() if len(classes) == 1 else 0

@@ -9,9 +9,7 @@ from typing import Any, ClassVar, Iterator, Mapping, Sequence
 import numpy as np
 
 from trt_detector.core.tensors import TensorSpec
-from trt_detector.models.heads.base import Head, Layout
-
-_USUAL_BOX_CHANNELS = (4, 64, 68)  # plain, and as 16 or 17 DFL bins
+from trt_detector.models.heads.base import USUAL_BOX_CHANNELS, Head, Layout
 
 
 class SplitMaps(Head):
@@ -49,7 +47,7 @@ class SplitMaps(Head):
 
         def doubt(order: Sequence[TensorSpec]) -> tuple[bool, bool]:
             boxes, *_, classes = _channels(order)
-            return classes != layout.label_count, boxes not in _USUAL_BOX_CHANNELS
+            return classes != layout.label_count, boxes not in USUAL_BOX_CHANNELS
 
         # Where the shapes leave a choice, as with 4 or 64 classes, the file's order holds.
         levels = [min(cls.orders(grid), key=doubt) for grid in grids]
