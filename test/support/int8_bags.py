@@ -17,8 +17,13 @@ def write_bag(folder, storage, topics):
         writer, serialize, numbering = rosbag1.Writer(path), store.serialize_ros1, {"seq": 0}
     else:
         path, store = folder / "drive", typesys.get_typestore(typesys.Stores.ROS2_HUMBLE)
-        plugin = rosbag2.StoragePlugin[storage.upper()]
-        writer = rosbag2.Writer(path, version=8, storage_plugin=plugin)
+        if hasattr(rosbag2, "StoragePlugin"):
+            plugin = rosbag2.StoragePlugin[storage.upper()]
+            writer = rosbag2.Writer(path, version=8, storage_plugin=plugin)
+        elif storage == "sqlite3":
+            writer = rosbag2.Writer(path)
+        else:
+            pytest.skip("the rosbags of Python 3.8 cannot write MCAP")
         serialize, numbering = store.serialize_cdr, {}
     stamp = store.types["builtin_interfaces/msg/Time"](0, 0)
     header = store.types["std_msgs/msg/Header"](stamp=stamp, frame_id="camera", **numbering)

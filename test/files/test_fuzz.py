@@ -1,0 +1,39 @@
+"""The quick form of scripts/fuzz."""
+
+import random
+import re
+
+import pytest
+
+from support.capped import run_python
+from support.fuzzing import run
+from support.fuzzing.targets import TARGETS
+from trt_detector.core.errors import UsageError
+
+
+@pytest.fixture(scope="module")
+def report():
+    return run_python("-m", "support.fuzzing.run", "--cases", 150)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_damaged_input_gives_a_result_or_our_own_error(report, name):
+    counts = re.search(rf"^{name}: (\d+) accepted, (\d+) refused, (\d+) f", report.stdout, re.M)
+    assert counts, report.stdout + report.stderr[-2000:]
+    accepted, refused, faults = map(int, counts.groups())
+    assert not faults, report.stdout
+    assert min(accepted, refused) > 0  # The damage is neither too light nor too heavy.
+
+
+@pytest.mark.parametrize(
+    "error", [KeyError("x"), MemoryError(), UsageError("two\nlines"), UsageError("x" * 9999)]
+)
+def test_the_fuzzer_reports_a_fault_and_keeps_its_input(error, tmp_path, monkeypatch, capsys):
+    def faulty(chance, folder):
+        (folder / "input").write_text(str(chance.random()))
+        raise error
+
+    monkeypatch.setitem(TARGETS, "faulty", faulty)
+    assert not run.fuzz("faulty", [7], 60, tmp_path)
+    assert "FAULT" in capsys.readouterr().out
+    assert (tmp_path / "faulty-7/input").read_text() == str(random.Random("faulty 7").random())

@@ -1,0 +1,194 @@
+"""Labels, Darknet files and engine lists as people save them."""
+
+import json
+
+import cv2
+import pytest
+import yaml
+
+from support.darknet_networks import tiny, write_model
+from support.saved_forms import ANY_TEXT
+from support.tiny_models import patch_finder, patch_scene, save
+from trt_detector.cli.build import BuildSettings
+from trt_detector.cli.main import main
+from trt_detector.core.cache import cache_folder
+from trt_detector.core.errors import UsageError
+from trt_detector.core.yaml_files import parse_yaml
+from trt_detector.engines.listing import read_engine_list
+from trt_detector.models.labels import read_labels
+from trt_detector.models.model import load_model
+
+LABELS = {
+    "a.names": "no\ncafé table\n007\n",
+    "a.yaml": "path: ../data\nnames:\n  0: no\n  1: café table\n  2: 007\n",
+    "b.yaml": "nc: 3\nnames:\n  - no\n  - 'café table'\n  - 007\n",
+}
+ENGINES = """format: 1
+engines:
+  - model: café.onnx
+    device: DLA0
+    precision: FP16
+    confidence_threshold: 1
+    verify: No
+    batch: 1:2:4
+    classes: [no, 010]
+    calibration: 2024-05-01
+"""
+
+
+def saved(path, text, form="clean"):
+    path.write_bytes(ANY_TEXT[form](text))
+    return str(path)
+
+
+@pytest.mark.parametrize("form", ANY_TEXT)
+@pytest.mark.parametrize("name", LABELS)
+def test_labels(tmp_path, name, form):
+    assert read_labels(saved(tmp_path / name, LABELS[name], form)) == ("no", "café table", "007")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "names"),
+    [
+        ("a.txt", "traffic\xa0light\n\u200bcat\n\u200b\n", ("traffic light", "cat")),
+        ("a.yaml", "names: [traffic\xa0light, null, true]", ("traffic light", "null", "true")),
+        ("a.yaml", "names:\n  0: cat\n  1:\n", ("cat", "1")),
+        ("a.yaml", "names: !!python/tuple [a, b]", ("a", "b")),
+        ("a.yaml", "---\nall: &x [a, b]\nnames: *x\n---\n", ("a", "b")),
+        ("a.json", json.dumps({"1": "\U0001f408", "0": 1.50}, indent="\t"), ("1.5", "\U0001f408")),
+    ],
+)
+def test_unusual_labels(tmp_path, name, text, names):
+    assert read_labels(saved(tmp_path / name, text)) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nmaes: [a]", "It has `nmaes`. Did you mean 'names'"),
+        ("NAMES: [a]", "It has `NAMES`. Did you mean 'names'"),
+        ("names: {0: a, 2: b}", "1 is missing"),
+        ("```yaml\nnames: [a]\n```", r"not valid YAML in line 1 \('```yaml'\)"),
+        ("names:\n  0: a\n 1: b", r"line 3 \('1: b'\)"),
+        ("names: [a]\n---\nnames: [b]", "line 3: A second document"),
+        ("names: &a [*a]", r"No &a comes before \*a"),
+    ],
+)
+def test_wrong_labels_name_the_cause(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        read_labels(saved(tmp_path / "a.yaml", text))
+
+
+def test_a_guessed_encoding_and_a_repeated_key_are_reported(tmp_path, caplog):
+    path = saved(tmp_path / "a.yaml", "names:\n  0: é\n  0: b\n", "windows-1252")
+    assert read_labels(path) == ("b",)
+    assert "read as Windows-1252" in caplog.text
+    assert "line 3: `0` is set again" in caplog.text
+
+
+@pytest.mark.parametrize("form", ANY_TEXT)
+def test_darknet_files(tmp_path, form):
+    weights = write_model(tmp_path, tiny(3), "a")
+    saved(tmp_path / "a.names", LABELS["a.names"])
+    clean = load_model(str(weights)).proto
+    saved(tmp_path / "a.cfg", f"# é\n{tiny(3)}", form)
+    saved(tmp_path / "a.names", LABELS["a.names"], form)
+    assert load_model(str(weights)).proto == clean
+
+
+@pytest.mark.parametrize("wrong", ["Width", "widht"])
+def test_a_misspelt_darknet_key_gets_the_right_one(tmp_path, wrong):
+    weights = write_model(tmp_path, tiny())
+    saved(tmp_path / "model.cfg", tiny().replace("width", wrong))
+    with pytest.raises(UsageError, match=f"line 3: .*`{wrong}`. Did you mean 'width'"):
+        load_model(str(weights))
+
+
+def test_a_misspelt_letter_box_is_ignored_as_darknet_does_but_reported(tmp_path, caplog):
+    assert (
+        load_model(str(write_model(tmp_path, tiny(letterbox=1)))).preprocessing.resize == "stretch"
+    )
+    assert "`letterbox` is ignored. Did you mean 'letter_box'?" in caplog.text
+
+
+@pytest.mark.parametrize("form", ANY_TEXT)
+def test_engine_lists(tmp_path, form):
+    (entry,) = read_engine_list(saved(tmp_path / "engines.yaml", ENGINES, form))
+    assert BuildSettings.from_mapping(entry) == BuildSettings(
+        model="café.onnx",
+        device="dla:0",
+        precision="fp16",
+        confidence_threshold=1.0,
+        verify=False,
+        batch="1/2/4",
+        classes=("no", "010"),
+        calibration="2024-05-01",
+    )
+
+
+def test_paths_in_a_list_are_found_beside_it_and_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "my lists").mkdir()
+    for name in ("my model.onnx", "my lists/a.so", "my lists/b c.so", "my lists/2024"):
+        (tmp_path / name).touch()
+    text = "engines:\n- model: ~/my model.onnx\n  plugins: a.so, b c.so\n  calibration: 2024\n"
+    saved(tmp_path / "my lists" / "e.yaml", text)
+    assert read_engine_list("~/my lists/e.yaml") == [
+        {
+            "model": f"{tmp_path}/my model.onnx",
+            "plugins": [f"{tmp_path}/my lists/a.so", f"{tmp_path}/my lists/b c.so"],
+            "calibration": f"{tmp_path}/my lists/2024",
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("engines: [{modle: a.onnx}]", "It has `modle`. Did you mean 'model'?"),
+        ("Engines: [a.onnx]", "Did you mean 'engines'?"),
+        ("engines: [a.onnx, {model: b.onnx, DEVICE: gpu}]", "Engine 2 in"),
+        ("engines: [{model: b.onnx, DEVICE: gpu}]", "Did you mean 'device'?"),
+        ("engines:\n- model: a.onnx\nprecision: fp32", "Indent an engine's settings"),
+        ("engines: [{model: a.onnx, anchors: [1, 1e308]}]", "`anchors` is"),
+        ("engines: [{model: a.onnx, nms_threshold: '0,5'}]", "'0,5': use a number"),
+    ],
+)
+def test_a_wrong_list_names_the_cause(tmp_path, capsys, text, message):
+    assert main(["build", "--config", saved(tmp_path / "e.yaml", text)]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_ordinary_yaml_reads_as_pyyaml_reads_it():
+    text = (
+        "a: &a {x: 1, y: [-2, 0.25, true, ~, '3']}\nb:\n  <<: [*a, {x: 9, z: 9}]\n  y: |\n    t\n"
+    )
+    assert parse_yaml(text, "") == yaml.safe_load(text)
+
+
+def test_commands_take_paths_with_a_tilde_spaces_and_accents(jetson, tmp_path, monkeypatch, capsys):
+    jetson()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder, home = tmp_path / "mes données", "~/mes données"
+    folder.mkdir()
+    save(patch_finder(), folder, "my model.onnx")
+    saved(folder / "l.txt", "rouge\nbleu foncé\n")
+    (folder / "a b.png").write_bytes(cv2.imencode(".png", patch_scene()[0])[1].tobytes())
+    model, labels = f"{home}/my model.onnx", ["--labels", f"{home}/l.txt"]
+    flags = ["--precision", "FP32", "--device", "GPU", "--verify-frames", home]
+    assert main(["build", model, *labels, *flags, "-o", f"{home}/é.engine"]) == 0
+    assert main(["prepare", model, "--target", "clean", "-o", f"{home}/é.onnx"]) == 0
+    for each in (["é.engine"], ["é.onnx", "--device", "CPU", *labels]):
+        capsys.readouterr()
+        each[0] = f"{home}/{each[0]}"
+        assert main(["detect", each[0], f"{home}/a b.png", *each[1:], "-o", f"{home}/o é.jpg"]) == 0
+        assert "bleu foncé" in capsys.readouterr().out
+    assert (folder / "o é.jpg").is_file()
+
+
+@pytest.mark.parametrize("variable", ["TRT_DETECTOR_CACHE", "XDG_CACHE_HOME"])
+def test_the_cache_variables_take_a_tilde(variable, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("TRT_DETECTOR_CACHE")
+    monkeypatch.setenv(variable, "~/my cache")
+    assert str(cache_folder()).startswith(f"{tmp_path}/my cache")
