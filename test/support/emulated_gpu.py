@@ -22,6 +22,7 @@ GUARD = 256
 POISON = 0xFF  # NaN as a float, so that reading memory that nothing wrote shows up
 
 
+@functools.lru_cache(maxsize=None)
 def compile_for_cpu(source):
     kernels = re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", source)
     program = HEADER + source + "".join(f"\nEXPORT_KERNEL({name})" for name in kernels)

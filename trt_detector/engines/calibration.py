@@ -62,7 +62,7 @@ def quantised(recipe: Recipe, proto: onnx.ModelProto) -> onnx.ModelProto:
         ranges = {name: float(limit) for name, limit in document["ranges"].items()}
         if document["format"] != RANGES_FORMAT or not all(map(math.isfinite, ranges.values())):
             raise ValueError
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
         raise _wrong_cache(recipe) from None
     return quantize(proto, ranges)
 

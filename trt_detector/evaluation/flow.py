@@ -12,14 +12,15 @@ from typing import Iterable, Iterator
 import cv2
 import numpy as np
 
-from trt_detector.core.errors import UsageError
+from trt_detector.core.errors import FrameError, UsageError
 from trt_detector.core.files import read_bytes, user_path
+from trt_detector.core.frame import check_size
 from trt_detector.flow.estimator import FlowEstimator
+from trt_detector.imaging.headers import read_header
 
 _LARGEST_FILE = 512 << 20
 _FLO_HEADER = struct.Struct("<4sii")
 _FLO_UNKNOWN = 1e9
-_PNG_END = b"IEND\xaeB`\x82"
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp")
 
 
@@ -77,10 +78,12 @@ def _read_kitti(content: bytes, path: Path) -> np.ndarray:
 
 
 def _decode(content: bytes, path: Path, flags: int) -> np.ndarray:
-    # libpng would print a complaint of its own about a file that is cut short.
-    whole = bool(content) and (not content.startswith(b"\x89PNG") or _PNG_END in content)
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags) if whole else None
+        if header := read_header(memoryview(content)):
+            check_size(header.width, header.height)
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except FrameError as error:
+        raise UsageError(f"{path} is damaged or too large. {error}") from None
     except cv2.error:
         image = None
     if image is None:
