@@ -46,12 +46,16 @@ class CpuBackend(Backend):
 
     def _run_one(self, frame: Frame, where: Placement, selection: Selection) -> Detections:
         model = self.model
-        tensor = preprocess(frame, where, model.input, model.preprocessing)
+        outputs = self.infer(preprocess(frame, where, model.input, model.preprocessing))
+        return select(model.head, outputs, selection)
+
+    def infer(self, tensor: np.ndarray) -> list[np.ndarray]:
+        """Return the head's outputs as float32."""
         try:
-            outputs = self._session.run(self._output_names, {model.input.name: tensor})
+            outputs = self._session.run(self._output_names, {self.model.input.name: tensor})
         except Exception as error:  # Its exception classes have no common base.
             raise InferenceError(f"ONNX Runtime failed: {one_line(error)}") from error
-        return select(model.head, [np.asarray(out, np.float32) for out in outputs], selection)
+        return [np.asarray(output, np.float32) for output in outputs]
 
     def close(self) -> None:
         self._session = None

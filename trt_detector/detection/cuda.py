@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, ContextManager, NamedTuple, Sequence
 
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import GpuError
@@ -24,12 +24,18 @@ from trt_detector.models.model import Model
 _RUNS_BEFORE_RECAPTURE = 8
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """The kernels around one picture of a batch."""
 
     reader: FrameReader
     preprocess: CudaPreprocess
     selection: CudaSelection
+
+    def showing(self, frame: Frame, where: Placement) -> ContextManager[None]:
+        """Upload what the kernels read. Synchronise the stream before the block ends."""
+        rows_each = self.reader.show_rows(frame, where.height)
+        self.preprocess.place(where, rows_each)
+        return contextlib.nullcontext() if rows_each else self.reader.showing(frame)
 
 
 class CudaBackend(Backend):
@@ -41,12 +47,12 @@ class CudaBackend(Backend):
         uploads: Uploads | None = None,
     ) -> None:
         self.model, self._gpu, self._uploads = model, gpu, uploads or Uploads()
-        self._slots: list[_Slot] = []
+        self.slots: list[Slot] = []
         self._chains: dict[int, tuple[int, Chain]] = {}  # by profile: its batch size, and chain
         self.chain: Chain | None = None  # the one that ran last
         with gpu.current(), contextlib.ExitStack() as resources:
-            self._stream = resources.enter_context(Stream(gpu))
-            self.network = network = resources.enter_context(open_network(self._stream))
+            self.stream = resources.enter_context(Stream(gpu))
+            self.network = network = resources.enter_context(open_network(self.stream))
             self.placement = network.placement
             self.largest_batch = max(profile.largest for profile in network.profiles)
             self._resources = resources.pop_all()
@@ -63,41 +69,38 @@ class CudaBackend(Backend):
         with self._gpu.current(), contextlib.ExitStack() as shown:
             self.chain = self._chain_for(len(frames))
             try:
-                for slot, frame, where in zip(self._slots, frames, places):
-                    rows_each = slot.reader.show_rows(frame, where.height)
-                    if not rows_each:
-                        shown.enter_context(slot.reader.showing(frame))
-                    slot.preprocess.place(where, rows_each)
+                for slot, frame, where in zip(self.slots, frames, places):
+                    shown.enter_context(slot.showing(frame, where))
                     slot.selection.configure(selection)
                 self.chain.enqueue()
             finally:
-                self._stream.synchronize()
-        return [slot.selection.result() for slot in self._slots[: len(frames)]]
+                self.stream.synchronize()
+        return [slot.selection.result() for slot in self.slots[: len(frames)]]
 
     def _chain_for(self, count: int) -> Chain:
         network = self.network
         profile = choose_profile(network.profiles, count)
         known_count, chain = self._chains.get(profile, (0, None))
         if chain is None or known_count != count:
-            while len(self._slots) < count:
-                self._slots.append(self._new_slot(len(self._slots)))
-            slots = self._slots[:count]
+            while len(self.slots) < count:
+                self.slots.append(self._new_slot(len(self.slots)))
+            slots = self.slots[:count]
             steps = [slot.preprocess.enqueue for slot in slots] + [network.enqueue]
             steps += [step for slot in slots for step in slot.selection.steps]
             if chain is not None:
                 chain.close()
             plain_runs = 1 if chain is None else _RUNS_BEFORE_RECAPTURE
-            chain = Chain(self._stream, steps, network.capturable, plain_runs)
+            chain = Chain(self.stream, steps, network.capturable, plain_runs)
             self._chains[profile] = count, chain
         network.resize(profile, max(count, network.profiles[profile].smallest))
         return chain
 
-    def _new_slot(self, index: int) -> _Slot:
-        stream, model, network = self._stream, self.model, self.network
+    def _new_slot(self, index: int) -> Slot:
+        stream, model, network = self.stream, self.model, self.network
         reader = self._resources.enter_context(FrameReader(stream, self._uploads))
         target = network.input.of_picture(index)
         outputs = [network.outputs[out.name].of_picture(index) for out in model.head.outputs]
-        return _Slot(
+        return Slot(
             reader,
             CudaPreprocess(stream, reader.view, target, model.input, model.preprocessing),
             CudaSelection(stream, model.head, outputs),
@@ -105,9 +108,9 @@ class CudaBackend(Backend):
 
     def close(self) -> None:
         with self._gpu.current():
-            if self._stream.handle is not None:
+            if self.stream.handle is not None:
                 with contextlib.suppress(GpuError):
-                    self._stream.synchronize()
+                    self.stream.synchronize()
             for _, chain in self._chains.values():
                 chain.close()  # before the contexts whose memory it uses
             self._resources.close()

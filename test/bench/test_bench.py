@@ -1,0 +1,185 @@
+"""What `bench` reports is checked here. How fast things are is not."""
+
+import json
+import time
+
+import cv2
+import pytest
+
+from support.boxes import assert_agree
+from support.data import MODELS, model_path, street_frames
+from support.int8_frames import write_pictures
+from support.tiny_models import patch_scene, raw_patch_finder, save
+from trt_detector import Detector
+from trt_detector.bench.meters import Memory, watts
+from trt_detector.bench.plain import Plain
+from trt_detector.bench.results import Case
+from trt_detector.bench.settings import BenchSettings
+from trt_detector.bench.timing import Subject, compare
+from trt_detector.cli import bench as command
+from trt_detector.cli.main import main
+from trt_detector.core.errors import UsageError
+
+
+@pytest.fixture
+def bench(tmp_path, capsys):
+    model, (picture, _) = save(raw_patch_finder(), tmp_path), patch_scene(2)
+    frames = write_pictures(tmp_path / "frames", [picture] * 2)
+    size = f"{picture.shape[1]}x{picture.shape[0]}"
+
+    def run(*flags, status=0):
+        words = ["bench", model, "--video", frames, "--sizes", size, "--json"]
+        assert main([*words, "--seconds", "0.02", "-o", str(tmp_path / "out"), *flags]) == status
+        printed = capsys.readouterr()
+        return json.loads(printed.out) if status == 0 else printed.err
+
+    return run
+
+
+@pytest.fixture
+def board(jetson, emulated_gpu, monkeypatch):
+    from trt_detector.bench import hardware, sweep
+    from trt_detector.detection import devices
+    from trt_detector.flow import estimator
+
+    double = jetson()
+    monkeypatch.setattr(command, "usable_gpu", lambda binding: emulated_gpu)
+    monkeypatch.setattr(estimator, "open_gpu", lambda binding: emulated_gpu)
+    for module in (hardware, sweep):
+        monkeypatch.setattr(module, "load_tensorrt", devices.load_tensorrt)
+    return double
+
+
+def test_it_writes_a_table_json_and_a_plot(bench, tmp_path):
+    pytest.importorskip("matplotlib")
+    report = bench("--devices", "CPU", "--parts", "detector, flow, both")
+    rows = report["results"]
+    assert [(row["case"]["part"], row["subject"]) for row in rows] == [
+        *(("detector", name) for name in ("ours", "plain", "floor")),
+        ("flow", "ours"),
+        *(("both", f"detector {how}") for how in ("alone", "beside the flow")),
+        *(("both", f"flow {how}") for how in ("alone", "beside the detector")),
+    ]
+    assert [row["boxes_per_frame"] for row in rows[:3]] == [2, 2, None]
+    assert all(0 < row["median_ms"] <= row["p99_ms"] for row in rows)
+    assert list(rows[0]["stages_ms"]) == ["preprocess", "engine", "boxes"]
+    assert json.loads((tmp_path / "out/bench.json").read_text()) == report
+    text = (tmp_path / "out/bench.txt").read_text()
+    assert report["about"]["cpu"] in text
+    assert f"{rows[0]['median_ms']:.2f}" in text
+    assert cv2.imread(str(tmp_path / "out/bench.png")).std() > 10
+
+
+def test_it_sweeps_each_dla_core_both_and_the_gpu(bench, board, emulated_gpu):
+    rows = bench("--parts", "detector", "--batches", "1,2", "--streams", "1")["results"]
+    ours = [row for row in rows if row["subject"] == "ours"]
+    assert [(row["case"]["device"], row["case"]["batch"]) for row in ours] == [
+        *((device, 1) for device in ("dla:0", "dla:1", "dla:0,dla:1", "gpu")),
+        ("gpu", 2),
+        ("cpu", 1),
+    ]
+    assert {row["boxes_per_frame"] for row in rows if row["subject"] != "floor"} == {2}
+    assert set(board.runs) == {(0, 1), (1, 1), (None, 1), (None, 2)}
+    on_gpu = [row for row in rows if row["case"]["device"] == "gpu"]
+    assert [row["subject"] for row in on_gpu[:4]] == [
+        "ours",
+        "ours, pinned frames",
+        "plain",
+        "floor",
+    ]
+    assert list(on_gpu[0]["stages_ms"]) == ["upload", "preprocess", "engine", "boxes"]
+    assert (on_gpu[0]["gpu_mib"] > 0, on_gpu[0]["gpu_growth_mib"]) == (True, 0)
+    assert emulated_gpu.live == 0
+
+
+def test_a_case_that_cannot_run_is_a_row_with_its_reason(bench, board):
+    flags = "--parts", "detector", "--devices", "gpu", "--streams", "2"
+    failed, measured = bench(*flags, "--precisions", "int8,fp16")["results"]
+    assert "Set `calibration`" in failed["error"]
+    assert (failed["median_ms"], measured["error"], measured["case"]["streams"]) == (None, "", 2)
+    assert "Nothing could be measured" in bench(*flags, "--precisions", "int8", status=1)
+
+
+def test_candidates_come_from_lower_thresholds(tmp_path, capsys):
+    flags = ["--parts", "candidates", "--devices", "cpu", "--seconds", "0.01", "--sizes", "320x240"]
+    assert main(["bench", "self-test", *flags, "--json", "-o", str(tmp_path)]) == 0
+    rows = json.loads(capsys.readouterr().out)["results"]
+    assert [row["subject"] for row in rows[:3]] == [f"{n} candidates" for n in (0, 10, 100)]
+    assert 0 == rows[0]["boxes_per_frame"] < rows[1]["boxes_per_frame"] < rows[2]["boxes_per_frame"]
+
+
+def test_over_ros_each_subject_answers(bench):
+    pytest.importorskip("rclpy")
+    flags = "--parts", "ros", "--devices", "cpu", "--cameras", "1,2", "--seconds", "1"
+    rows = bench(*flags)["results"]
+    assert [(row["subject"], row["error"]) for row in rows] == [
+        (subject, "")
+        for subject in (
+            "ours",
+            "ours beside the flow",
+            "ours, composed with the flow",
+            "plain",
+            "idle",
+            "ours",
+        )
+    ]
+    assert all(0 < row["answered_percent"] <= 100 and row["median_ms"] > 0 for row in rows)
+    assert rows[1]["host_mib"] > rows[0]["host_mib"] > rows[4]["host_mib"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_plain_pipeline_finds_our_boxes(name):
+    picture = street_frames(1)[0]
+    with Detector(model_path(name), "cpu") as detector:
+        assert_agree(Plain(detector).detect(picture), detector.detect(picture))
+
+
+def test_only_the_call_is_timed():
+    subject = Subject([lambda number: time.sleep(0.002)], before=lambda: time.sleep(0.03))
+    (result,) = compare(Case("", "cpu", (1, 1), batch=4), {"": subject}, 0.2, Memory(None), 9)
+    assert 2 <= result.median_ms < 30
+    assert result.frames == 4 * len(subject.latencies)
+    assert result.frames_per_s < 4 / 0.032
+
+
+@pytest.mark.parametrize(
+    ("rails", "expected"),
+    [
+        ([], None),
+        ([("VDD_IN", 5000, 1200), ("VDD_CPU_GPU_CV", 5000, 400)], 6),
+        (
+            [
+                ("VDD_GPU_SOC", 20000, 200),
+                ("VIN_SYS_5V0", 5000, 600),
+                ("VDDQ_VDD2_1V8AO", 5000, 99),
+            ],
+            7,
+        ),
+        ([("VDD_IN", "", "")], None),
+    ],
+)
+def test_power_is_the_modules_rail_or_the_sum(tmp_path, rails, expected):
+    folder = tmp_path / "sys/bus/i2c/drivers/ina3221/1-0040/hwmon/hwmon3"
+    folder.mkdir(parents=True)
+    for channel, values in enumerate(rails, 1):
+        for name, value in zip(("in{}_label", "in{}_input", "curr{}_input"), values):
+            (folder / name.format(channel)).write_text(f"{value}\n")
+    assert watts(tmp_path) == expected
+
+
+def test_lists_are_read_as_people_type_them():
+    settings = BenchSettings(devices="DLA0 + dla1, GPU", sizes="[640x480, 1280X720]", batches=4)
+    assert settings.devices == ("dla:0,dla:1", "gpu")
+    assert (settings.sizes, settings.batches) == (((640, 480), (1280, 720)), (4,))
+
+
+@pytest.mark.parametrize("name", ["parts", "devices", "precisions", "sizes", "streams"])
+def test_a_wrong_list_is_refused_by_name(name):
+    with pytest.raises(UsageError, match=name):
+        BenchSettings(**{name: "1, many"})
+
+
+def test_a_wrong_model_or_video_is_one_error(bench, capsys):
+    assert "does not exist" in bench("--video", "no.mp4", "--devices", "cpu", status=2)
+    assert main(["bench", "no.onnx"]) == 2
+    assert capsys.readouterr().err.count("\n") == 1

@@ -1,0 +1,1 @@
+"""`trt-detector bench`: our pipelines beside the usual one and the hardware's limit."""

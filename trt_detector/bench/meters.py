@@ -1,0 +1,60 @@
+"""Memory and power."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Sequence
+
+import psutil
+
+from trt_detector.bench.results import Result
+from trt_detector.doctor.board import read_fact
+from trt_detector.gpu.binding import Gpu
+
+_MIB = 1 << 20
+_MONITORS = "sys/bus/i2c/drivers/ina3221/*/hwmon/hwmon*/in[1-3]_label"
+_WHOLE_MODULE = "VDD_IN"
+# Unconnected channels, and AGX Orin's memory rail, which VIN_SYS_5V0 includes.
+_NOT_SUMMED = ("NC", "VDDQ_VDD2_1V8AO")
+
+
+def watts(root: Path = Path("/")) -> float | None:
+    """Return the module's power, from a Jetson's INA3221 monitors."""
+    rails = {}
+    for label in root.glob(_MONITORS):
+        folder, channel = label.parent, label.name[2]
+        with contextlib.suppress(ValueError):  # Some JetPacks let only root read them.
+            millivolts = int(read_fact(folder, f"in{channel}_input"))
+            milliamperes = int(read_fact(folder, f"curr{channel}_input"))
+            rails[read_fact(folder, label.name)] = millivolts * milliamperes / 1e6
+    parts = [power for name, power in rails.items() if name not in _NOT_SUMMED]
+    return rails.get(_WHOLE_MODULE, sum(parts) if parts else None)
+
+
+class Memory:
+    """The GPU's figure is the whole device's, less what was in use when this was made."""
+
+    def __init__(self, gpu: Gpu | None) -> None:
+        self._gpu = gpu
+        self._gpu_before = self._on_gpu()
+
+    def _on_gpu(self) -> float:
+        if self._gpu is None:
+            return 0
+        with self._gpu.current():
+            return self._gpu.memory_used() / _MIB
+
+    def read(self, processes: Sequence[psutil.Process] = ()) -> tuple[float, float | None]:
+        """Return the host's and the GPU's MiB."""
+        host = sum(each.memory_info().rss for each in processes or [psutil.Process()]) / _MIB
+        return host, None if self._gpu is None else self._on_gpu() - self._gpu_before
+
+
+def note_memory(
+    result: Result, warm: tuple[float, float | None], last: tuple[float, float | None]
+) -> None:
+    result.host_mib, result.gpu_mib = last
+    result.host_growth_mib = last[0] - warm[0]
+    if last[1] is not None and warm[1] is not None:
+        result.gpu_growth_mib = last[1] - warm[1]

@@ -1,0 +1,83 @@
+"""The usual Python pipeline around a detector's own engine, written with care."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import cv2
+import numpy as np
+
+from trt_detector.core.detections import Detections
+from trt_detector.core.errors import UsageError
+from trt_detector.core.placement import Placement, place
+from trt_detector.detection.cpu import CpuBackend
+from trt_detector.detection.cuda import CudaBackend
+from trt_detector.detection.detector import Detector
+
+_CLASS_DISTANCE = 8192  # Boxes of two classes, set this far apart, share one NMS call.
+
+
+class Plain:
+    """OpenCV letterbox, copy in, engine, copy out, NumPy decode and OpenCV NMS.
+
+    Its buffers are pinned, and made once. It needs a detector whose `batch` is 1.
+    """
+
+    def __init__(self, detector: Detector) -> None:
+        self._model, self._settings = detector.backends[0].model, detector.settings
+        self._backend = backend = detector.backends[0]
+        if isinstance(backend, CudaBackend):
+            network, stream = backend.network, backend.stream
+            self._outputs = [network.outputs[each.name] for each in self._model.head.outputs]
+            specs = [tensor.spec for tensor in (network.input, *self._outputs)]
+            if any(spec.varies or not spec.is_plain for spec in specs):
+                raise UsageError("It reads neither the DLA's formats nor outputs of varying size.")
+            with stream.gpu.current():
+                self._input, *self._results = [stream.pinned(s.shape, s.dtype) for s in specs]
+
+    def detect(self, bgr: np.ndarray) -> Detections:
+        model, settings = self._model, self._settings
+        found, where = self.candidates(bgr, settings.confidence_threshold)
+        if model.head.needs_nms and len(found):
+            corners = found.xyxy[:, :2] + _CLASS_DISTANCE * found.class_ids[:, None]
+            xywh = np.hstack([corners, found.xyxy[:, 2:] - found.xyxy[:, :2]])
+            kept = cv2.dnn.NMSBoxes(xywh, found.scores, 0, settings.nms_threshold)
+            found = found[np.ravel(kept).astype(int)]
+        found = where.to_source(found[: settings.max_detections])
+        return Detections(found.xyxy, found.scores, found.class_ids.astype(np.int32))
+
+    def candidates(self, bgr: np.ndarray, threshold: float) -> tuple[Detections, Placement]:
+        model = self._model
+        where = place((bgr.shape[1], bgr.shape[0]), model.input.size_wh, model.preprocessing.resize)
+        outputs = self._infer(self.input_for(bgr, where))
+        found = model.head.decode([np.asarray(each, np.float32) for each in outputs], threshold)
+        return found[found.scores > threshold], where
+
+    def input_for(self, bgr: np.ndarray, where: Placement) -> np.ndarray:
+        image, how = self._model.input, self._model.preprocessing
+        right = image.size_wh[0] - where.width - where.left
+        bottom = image.size_wh[1] - where.height - where.top
+        small, grey = cv2.resize(bgr, (where.width, where.height)), (how.pad_value,) * 3
+        boxed = cv2.copyMakeBorder(
+            small, where.top, bottom, where.left, right, cv2.BORDER_CONSTANT, value=grey
+        )
+        scale, swap = 1 / how.pixel_std[0], how.channel_order == "rgb"
+        blob = cv2.dnn.blobFromImage(boxed, scale, mean=how.pixel_mean, swapRB=swap)
+        if len(set(how.pixel_std)) > 1:
+            blob /= (np.array(how.pixel_std, np.float32) * scale).reshape(3, 1, 1)
+        return blob.transpose(0, 2, 3, 1) if image.channels_last else blob
+
+    def _infer(self, blob: np.ndarray) -> Sequence[np.ndarray]:
+        backend = self._backend
+        if isinstance(backend, CpuBackend):
+            return backend.infer(blob.astype(self._model.input.dtype, copy=False))
+        assert isinstance(backend, CudaBackend)
+        network, stream = backend.network, backend.stream
+        self._input[:] = blob
+        with stream.gpu.current():
+            stream.upload(network.input.buffer, self._input)
+            network.enqueue()
+            for result, output in zip(self._results, self._outputs):
+                stream.download(result, output.buffer)
+            stream.synchronize()
+        return self._results

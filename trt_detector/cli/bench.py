@@ -1,0 +1,91 @@
+"""Measure speed, CPU, memory and power on this board, beside the usual Python pipeline."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import json
+import logging
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from trt_detector.bench import report
+from trt_detector.bench.hardware import describe_hardware, usable_gpu
+from trt_detector.bench.results import Result
+from trt_detector.bench.settings import BenchSettings
+from trt_detector.bench.sweep import all_devices, cases_of, run_cases
+from trt_detector.cli.arguments import add_settings, given_settings
+from trt_detector.cli.output import print_json, print_table
+from trt_detector.core.errors import TrtDetectorError, UsageError
+from trt_detector.core.files import save_as, user_path
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.engines.ready import is_engine_file
+from trt_detector.flow.settings import FlowSettings
+from trt_detector.models.model import load_model
+
+log = logging.getLogger(__name__)
+
+_SWEPT = ("device", "precision", "batch")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="by default yolov4-tiny")
+    parser.add_argument(
+        "-o", "--output", default="bench", metavar="FOLDER", help="for the table, JSON and plot"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, not a table")
+    add_settings(parser, BenchSettings)
+    add_settings(parser, DetectorSettings, skip=["model", *_SWEPT])
+    add_settings(parser, FlowSettings, skip=[entry.name for entry in DetectorSettings.options()])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = BenchSettings.from_mapping(given_settings(arguments, BenchSettings))
+    for_detector = given_settings(arguments, DetectorSettings)
+    for_flow = given_settings(arguments, FlowSettings)
+    detector = DetectorSettings.from_mapping(for_detector)
+    FlowSettings.from_mapping(for_flow)
+    if "auto" in settings.devices:
+        raise UsageError("--devices takes devices by name. Leave it out to measure them all.")
+    gpu = usable_gpu(detector.cuda_binding)
+    cases = list(cases_of(settings, list(settings.devices) or all_devices(detector, gpu)))
+    if any(case.part != "flow" for case in cases) and not is_engine_file(detector.model):
+        load_model(detector.model, detector)  # A wrong model is one error, not one for each row.
+    about = {"model": Path(detector.model).name, "frames": settings.video, **describe_hardware(gpu)}
+    folder = _made(user_path(arguments.output))
+
+    results: list[Result] = []
+    measured = run_cases(cases, settings, for_detector, for_flow, gpu)
+    for number, case in enumerate(cases, 1):
+        log.info("[%d/%d] %s", number, len(cases), case)
+        results += next(measured)
+        # After each case, so that Ctrl-C loses nothing.
+        save_as(str(folder / "bench.json"), json.dumps(report.as_json(about, results)).encode())
+        save_as(str(folder / "bench.txt"), _text(about, results).encode())
+    if arguments.json:
+        print_json(report.as_json(about, results))
+    else:
+        print(_text(about, results), end="")
+    if all(result.error for result in results):
+        raise TrtDetectorError(f"Nothing could be measured. {results[0].error}")
+    try:
+        save_as(str(folder / "bench.png"), report.plot(about, results))
+    except ImportError:
+        log.warning("The plot needs matplotlib: `sudo apt install python3-matplotlib`.")
+    log.info("The results are in %s.", folder)
+
+
+def _made(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make {folder} ({error.strerror}). Set --output.") from None
+    return folder
+
+
+def _text(about: Mapping[str, str], results: Sequence[Result]) -> str:
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        print("".join(f"{name}: {value}\n" for name, value in about.items()))
+        print_table(*report.table(results))
+    return text.getvalue()
