@@ -124,6 +124,7 @@ def test_over_ros_each_subject_answers(bench):
         )
     ]
     assert all(0 < row["answered_percent"] <= 100 and row["median_ms"] > 0 for row in rows)
+    assert [bool(row["tracks_per_s"]) for row in rows[:4]] == [False, True, True, False]
     assert rows[1]["host_mib"] > rows[0]["host_mib"] > rows[4]["host_mib"]
 
 

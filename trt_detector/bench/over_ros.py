@@ -83,6 +83,10 @@ class _Rig:
         for camera, folder in enumerate(folders):
             note = self._noting(camera)
             node.create_subscription(Detection2DArray, f"{folder}detections", note, 100, raw=True)
+        self._tracks: list[bytes] = []
+        node.create_subscription(
+            Detection2DArray, "tracks", lambda each: self._tracks.append(each), 100, raw=True
+        )
 
     def _noting(self, camera: int) -> Callable[[bytes], None]:
         def note(serialized: bytes) -> None:
@@ -128,20 +132,23 @@ class _Rig:
 
     def measure(self, subject: str, programs: Sequence[Command], cameras: Children) -> Result:
         result, memory = Result(self._case, subject), self._bench.memory(self._case)
+        has_flow = any("flow" in program.name for program in programs)
         others = set(psutil.Process().children())
         with Children() as nodes:
             for command in programs:
                 nodes.start(*command)
             processes = list(set(psutil.Process().children()) - others)
             try:
-                self._warm_up([nodes, cameras])
+                self._warm_up([nodes, cameras], has_flow)
                 warm, cpu_start, start = memory.read(processes), _cpu_s(processes), time.monotonic()
                 self._answers.clear()
+                self._tracks.clear()
                 while time.monotonic() < start + self._bench.seconds:
                     self._spin()
                 seconds = time.monotonic() - start
                 _hear([nodes, cameras])
                 result.cpu_percent = 100 * (_cpu_s(processes) - cpu_start) / seconds
+                result.tracks_per_s = len(self._tracks) / seconds if has_flow else None
                 result.power_w = watts()
                 note_memory(result, warm, memory.read(processes))
                 _summarise(result, self._answers, seconds)
@@ -149,18 +156,19 @@ class _Rig:
                 result.error = str(error)
         return result
 
-    def _warm_up(self, groups: Sequence[Children]) -> None:
+    def _warm_up(self, groups: Sequence[Children], has_flow: bool) -> None:
         started = last_news = time.monotonic()
-        counts: collections.Counter[int] = collections.Counter()
-        while min(counts[camera] for camera in range(len(self._topics))) < _WARM_UP_FRAMES:
+        counts = collections.Counter(dict.fromkeys(range(len(self._topics)), 0))
+        self._tracks.clear()
+        while min([*counts.values(), *([len(self._tracks)] * has_flow)]) < _WARM_UP_FRAMES:
             self._answers.clear()
             self._spin()
             # The last subject's answers may still be on their way.
             counts.update(a.camera for a in self._answers if a.arrival - a.latency > started)
-            if _hear(groups) or self._answers:
+            if _hear(groups):
                 last_news = time.monotonic()
             elif time.monotonic() > last_news + _LONGEST_SILENCE:
-                raise TrtDetectorError("No detections came. Run `trt-detector doctor`.")
+                raise TrtDetectorError("The nodes give too few results. Run `trt-detector doctor`.")
 
 
 def _hear(groups: Sequence[Children]) -> bool:

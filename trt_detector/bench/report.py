@@ -15,6 +15,7 @@ _COLUMNS = {
     "p99 ms": ("p99_ms", ".2f"),
     "boxes": ("boxes_per_frame", ".1f"),
     "answered %": ("answered_percent", ".1f"),
+    "tracks/s": ("tracks_per_s", ".1f"),
     "CPU %": ("cpu_percent", ".0f"),
     "host MiB": ("host_mib", ".0f"),
     "GPU MiB": ("gpu_mib", ".0f"),

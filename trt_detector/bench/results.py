@@ -40,6 +40,7 @@ class Result:
     p99_ms: float | None = None
     boxes_per_frame: float | None = None
     answered_percent: float | None = None
+    tracks_per_s: float | None = None  # the flow node's rate
     cpu_percent: float | None = None  # of one core
     host_mib: float | None = None
     host_growth_mib: float | None = None  # since the warm-up

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib.util
 import io
 import json
 import logging
@@ -14,7 +15,6 @@ from trt_detector.bench import report
 from trt_detector.bench.hardware import describe_hardware, usable_gpu
 from trt_detector.bench.results import Result
 from trt_detector.bench.settings import BenchSettings
-from trt_detector.bench.sweep import all_devices, cases_of, run_cases
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json, print_table
 from trt_detector.core.errors import TrtDetectorError, UsageError
@@ -41,6 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if not importlib.util.find_spec("psutil"):  # The other commands run without it.
+        raise UsageError("bench needs psutil. Run `sudo apt install python3-psutil`.")
+    from trt_detector.bench.sweep import all_devices, cases_of, run_cases
+
     settings = BenchSettings.from_mapping(given_settings(arguments, BenchSettings))
     for_detector = given_settings(arguments, DetectorSettings)
     for_flow = given_settings(arguments, FlowSettings)
