@@ -1,12 +1,15 @@
 """The whole demo, with real nodes where there is ROS."""
 
 import re
+import shutil
 import signal
 
 import cv2
 import numpy as np
 import pytest
 
+from support.darknet_release import released_weights  # noqa: F401
+from support.data import data_path
 from support.demo import RUNNING, Demo, counts, needs_ros
 from support.tiny_models import patch_scene
 from trt_detector.cli.main import main
@@ -61,6 +64,17 @@ def test_offline_it_says_so_and_records_moving_boxes_until_ctrl_c(demo, tmp_path
     assert np.abs(frames[0].astype(int) - frames[-1])[:, :640].mean() > 5
     assert frames[-1][-2, :640].mean() < 60  # the overlay's status bar
     assert cv2.cvtColor(frames[-1][:, 640:], cv2.COLOR_BGR2HSV)[:, :, 1].max() > 60  # the flow
+
+
+def test_the_default_model_finds_the_people_in_the_default_clip(demo, empty_cache, request):
+    clip = data_path("video/vtest.avi")
+    (empty_cache / "models").mkdir(parents=True)
+    for file in (clip, request.getfixturevalue("released_weights")):
+        shutil.copy(file, empty_cache / "models")
+    output = demo("--seconds=1", "--show=none", "--classes=person").finish(0)
+    assert re.search(r"Running yolov4-tiny on .*/vtest.avi", output)
+    results, boxes, _ = counts(output)
+    assert boxes >= 2 * results > 0
 
 
 @needs_ros

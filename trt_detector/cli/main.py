@@ -15,7 +15,7 @@ from trt_detector.core.errors import TrtDetectorError, UsageError, exit_status
 from trt_detector.engines.progress import BUILD_THREAD
 
 # Each is a module in this folder with a docstring, `add_arguments(parser)` and `run(arguments)`.
-COMMANDS = ("demo", "build", "prepare", "inspect", "detect", "eval", "cache", "doctor")
+COMMANDS = ("demo", "build", "prepare", "inspect", "detect", "eval", "bench", "cache", "doctor")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -9,18 +9,16 @@ import logging
 import os
 import re
 import socket
-import tempfile
 from pathlib import Path
 from typing import Mapping
 
 from trt_detector.core.errors import TrtDetectorError, UsageError
+from trt_detector.demo.confinement import confined_ros
 from trt_detector.demo.launching import LAUNCH, commands, has_ros2_launch
 from trt_detector.demo.listener import Listener
 from trt_detector.demo.pipeline import Pipeline
 from trt_detector.demo.processes import Children
-from trt_detector.nodes.transport import transport_environment
 
-_LOG_FORMAT = "{severity}: {message}"
 _LAUNCH_OWN = re.compile(r"\[INFO\] \[[\w.-]+\]: ")
 _LAUNCH_RELAYED = re.compile(r"\[(\w+)-\d+\] (.*)")
 _LAUNCH_ENDED = re.compile(
@@ -41,9 +39,7 @@ class NodePipeline(Pipeline):
 
     def start(self) -> None:
         enter = self._resources.enter_context
-        scratch = Path(enter(tempfile.TemporaryDirectory(prefix="trt_detector_demo_")))
-        self._resources.callback(_restore_environment, dict(os.environ))
-        _confine_ros(scratch)
+        scratch = enter(confined_ros())
         namespace = _claim_namespace(enter(socket.socket(socket.AF_UNIX)))
         log.info(
             "Starting the nodes %s. Their topics are under %s, on this machine only.",
@@ -95,27 +91,6 @@ class NodePipeline(Pipeline):
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         cause = self._last_errors.get(name, "See its output above.") if status > 0 else ""
         raise (UsageError if status == 2 else TrtDetectorError)(f"{name} {how}. {cause}".strip())
-
-
-def _confine_ros(scratch: Path) -> None:
-    environment = os.environ
-    environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-    if environment.get("ROS_DISTRO") == "humble":  # It has no discovery range.
-        environment["ROS_LOCALHOST_ONLY"] = "1"
-    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
-        environment.pop(name, None)
-    environment.setdefault("ROS_LOG_DIR", str(scratch / "log"))
-    environment.update(
-        transport_environment(environment),
-        RCUTILS_CONSOLE_OUTPUT_FORMAT=_LOG_FORMAT,
-        RCUTILS_COLORIZED_OUTPUT="0",
-        PYTHONUNBUFFERED="1",
-    )
-
-
-def _restore_environment(saved: Mapping[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(saved)
 
 
 def _claim_namespace(claim: socket.socket) -> str:
