@@ -6,9 +6,11 @@ import cv2
 import pytest
 import yaml
 
+from support.capped import run_python
 from support.darknet_networks import tiny, write_model
 from support.saved_forms import ANY_TEXT
 from support.tiny_models import patch_finder, patch_scene, save
+from trt_detector import Detector
 from trt_detector.cli.build import BuildSettings
 from trt_detector.cli.main import main
 from trt_detector.core.cache import cache_folder
@@ -184,6 +186,20 @@ def test_commands_take_paths_with_a_tilde_spaces_and_accents(jetson, tmp_path, m
         assert main(["detect", each[0], f"{home}/a b.png", *each[1:], "-o", f"{home}/o é.jpg"]) == 0
         assert "bleu foncé" in capsys.readouterr().out
     assert (folder / "o é.jpg").is_file()
+
+
+def test_accents_are_escaped_in_an_ascii_terminal(patch_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    labels = saved(tmp_path / "l.txt", "rouge\nfoncé\n")
+    child = run_python("-m", "trt_detector", "inspect", patch_model, "--labels", labels)
+    assert child.returncode == 0, child.stderr
+    assert r"rouge, fonc\xe9" in child.stdout
+
+
+def test_a_class_matches_its_label_with_a_combining_accent(patch_model, tmp_path):
+    labels = saved(tmp_path / "l.txt", "rouge\nfonce\u0301\n")
+    with Detector(patch_model, "cpu", labels=labels, classes="fonc\xe9") as detector:
+        assert detector.detect(patch_scene()[0]).class_ids.tolist() == [1]
 
 
 @pytest.mark.parametrize("variable", ["TRT_DETECTOR_CACHE", "XDG_CACHE_HOME"])

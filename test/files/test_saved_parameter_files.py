@@ -115,6 +115,7 @@ def test_ros_reads_each_form(tmp_path, form):
         ("device: cpu\n", "sets `device` outside `ros__parameters`"),
         ("/**:\n  ros__parameters:\n    a: 1\n   b: 2\n", r"line 4 \('b: 2'\)"),
         ("/**:\n\tros__parameters:\n\t\tclasses: [cat, 2]\n", r"p\.yaml.*same type"),
+        ("/**:\n  ros__parameters:\n\ta: 1\n    b: 2\n", "both tabs and spaces"),
         (None, "Cannot read the parameter file"),
     ],
 )
@@ -123,6 +124,12 @@ def test_a_file_that_ros_refuses_is_explained(tmp_path, text, message):
         (tmp_path / "p.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         read_by_ros(tmp_path / "p.yaml")
+
+
+def test_an_empty_file_is_reported(tmp_path, caplog):
+    (tmp_path / "p.yaml").touch()
+    assert read_by_ros(tmp_path / "p.yaml") == DetectorNodeSettings()
+    assert "p.yaml is empty" in caplog.text
 
 
 @pytest.mark.parametrize(

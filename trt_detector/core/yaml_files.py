@@ -33,6 +33,7 @@ def read_yaml(name: str | os.PathLike[str], what: str) -> Any:
 
 def parse_yaml(text: str, subject: str, *, typed: bool = True) -> Any:
     """`subject` begins each message. Keys are strings; unless `typed`, so is all but a blank."""
+    mixes = all(re.search(indent, text, re.MULTILINE) for indent in (r"^ *\t", r"^ +\S"))
     text = tidy_yaml(text)
     try:
         return _Reader(text, subject, typed).document()
@@ -45,9 +46,11 @@ def parse_yaml(text: str, subject: str, *, typed: bool = True) -> Any:
     except (ValueError, OverflowError) as error:  # an escape that is no character
         raise UsageError(f"{subject} is not valid YAML: {one_line(error)}. Correct it.") from None
     shown = one_line("".join(text.split("\n")[line : line + 1]), 60)
+    fix = "Check the indentation there, and quote a value that holds `: ` or begins with a symbol"
+    if mixes:
+        fix = "It indents with both tabs and spaces: use spaces only"
     raise UsageError(
-        f"{subject} is not valid YAML in line {line + 1} ({shown!r}): {one_line(problem)}. Check "
-        "the indentation there, and quote a value that holds `: ` or begins with a symbol."
+        f"{subject} is not valid YAML in line {line + 1} ({shown!r}): {one_line(problem)}. {fix}."
     )
 
 
@@ -118,7 +121,7 @@ class _Reader:
         for base in bases if isinstance(bases, list) else [bases]:
             if not isinstance(base, dict):
                 raise self._error(event, "`<<` takes mappings. Correct it.")
-            own = {**base, **own}
+            own.update({key: value for key, value in base.items() if key not in own})
         return own
 
     def _spend(self, event: Any, count: int, depth: int) -> None:

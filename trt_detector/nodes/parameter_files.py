@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ from trt_detector.core.yaml_files import parse_yaml, tidy_yaml
 
 _FLAG = "--params-file"
 _PARAMETERS = "ros__parameters"
+
+log = logging.getLogger(__name__)
 
 _sections: list[tuple[str, dict[str, Any]]] = []  # Like ROS's own arguments, one set a process.
 
@@ -33,7 +36,10 @@ def tidy_parameter_files(arguments: Sequence[str]) -> Iterator[list[str]]:
                 text, subject = read_text(name, "parameter"), f"The parameter file {name}"
                 arguments[at] = _holding(tidy_yaml(text).encode(), name, stack)
                 originals[arguments[at]] = name
-                _sections.extend(_sections_in(parse_yaml(text, subject, typed=False), "", subject))
+                tree = parse_yaml(text, subject, typed=False)
+                if not tree:
+                    log.warning("%s is empty, so it sets nothing.", subject)
+                _sections.extend(_sections_in(tree, "", subject))
             except UsageError as error:
                 causes.append(str(error))
         try:
