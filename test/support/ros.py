@@ -117,18 +117,22 @@ class Heard(list):
         self.times.clear()
 
 
+def environment():
+    paths = [str(REPOSITORY), str(REPOSITORY / "test"), os.environ.get("PYTHONPATH", "")]
+    return dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths)))
+
+
 class NodeProcess:
-    def __init__(self, executable, namespace, log_path, parameters, prelude=""):
+    def __init__(self, executable, namespace, log_path, parameters, prelude="", on=()):
+        """`on` is a command that runs another on some machine."""
         program = f"import sys\n{prelude}\nfrom trt_detector.nodes import main\n"
-        command = [sys.executable, "-c", f"{program}sys.exit(main.{executable}())"]
+        command = [*on, sys.executable, "-c", f"{program}sys.exit(main.{executable}())"]
         command += ["--ros-args", "-r", f"__ns:={namespace}"]
         for name, value in parameters.items():
             command += ["-p", f"{name}:={value}"]
         self._log_path = log_path
-        paths = [str(REPOSITORY), str(REPOSITORY / "test"), os.environ.get("PYTHONPATH", "")]
-        environment = dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths)))
         with log_path.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment())
 
     @property
     def log(self):
@@ -168,10 +172,10 @@ class Probe:
                     **values,
                 }
 
-    def start(self, executable, prelude="", **parameters):
+    def start(self, executable, prelude="", on=(), **parameters):
         log_path = self.folder / f"{executable}_{next(_names)}.log"
         self.processes.append(
-            NodeProcess(executable, self.namespace, log_path, parameters, prelude)
+            NodeProcess(executable, self.namespace, log_path, parameters, prelude, on)
         )
         return self.processes[-1]
 

@@ -11,6 +11,10 @@
     <transport_descriptor>
       <transport_id>udp</transport_id>
       <type>UDPv4</type>
+      <!-- Above what Linux queues for a host that has vanished, or publishing would block. -->
+      <sendBufferSize>1048576</sendBufferSize>
+      <!-- Room for a frame. Linux caps it at net.core.rmem_max. -->
+      <receiveBufferSize>16777216</receiveBufferSize>
     </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="large_frames" is_default_profile="true">
