@@ -69,7 +69,7 @@ class Faults:
 
 def arm(folder, is_real):
     """The node's side."""
-    gpu = open_gpu() if is_real else _emulated_gpu()
+    gpu = open_gpu() if is_real else install_emulated_gpu()
     allocate, enqueue, live = gpu.allocate, Chain.enqueue, set()
 
     def is_on(name):
@@ -111,7 +111,7 @@ def arm(folder, is_real):
     signal.signal(signal.SIGUSR1, write_census)
 
 
-def _emulated_gpu():
+def install_emulated_gpu():
     gpu = EmulatedGpu()
     install(gpu).runs = collections.deque(maxlen=1)
     estimator.open_gpu = lambda binding: gpu

@@ -8,3 +8,14 @@ def resident_bytes(pid="self"):
     """Its own pages. DDS's shared memory has a fixed size, and is touched bit by bit."""
     status = Path(f"/proc/{pid}/status").read_text()
     return 1024 * int(re.search(r"RssAnon:\s+(\d+)", status)[1])
+
+
+def stays_level(name, samples):
+    """Print how memory went, and tell whether it stayed within 2% of the first sample."""
+    first, most = samples[0], max(samples)
+    print(
+        f"{name}: {first / 2**20:.1f} MiB after warm-up, at most {most / 2**20:.1f} "
+        f"({100 * (most / first - 1):+.2f}%), and {samples[-1] / 2**20:.1f} at the end",
+        flush=True,
+    )
+    return most <= 1.02 * first

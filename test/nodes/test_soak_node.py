@@ -1,0 +1,54 @@
+"""The soak scripts, briefly: they pass on the real pipelines, and fail on broken ones."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support.data import REPOSITORY
+from support.ros import environment
+
+EMULATED = """
+import itertools, runpy, sys
+from support.faults import install_emulated_gpu
+from trt_detector import Detector
+from trt_detector.gpu import discovery
+gpu, detect, calls, kept = install_emulated_gpu(), Detector.detect_batch, itertools.count(), []
+discovery.open_gpu = lambda binding: gpu
+def detect_badly(self, frames):
+    results = detect(self, frames)
+    if self.device == "gpu" and next(calls) == 40:
+        {}
+    return results
+Detector.detect_batch = detect_badly
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def run(*words):
+    variables = {**environment(), "PYTHON": sys.executable}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run(words, env=variables, cwd=REPOSITORY, **output)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "said"),
+    [
+        ("pass", 0, "flow: 16 of 16 frames"),
+        ("results[0].xyxy[0] += 1", 1, "Not equal to tolerance"),
+        ("with gpu.current(): kept.append(gpu.allocate(1 << 20))", 1, "all results right"),
+    ],
+    ids=["sound", "a wrong box", "a leak"],
+)
+def test_the_gpu_soak_on_the_emulator(emulated_gpu, fault, status, said):
+    only = ["--only", "detector"] if status else []
+    done = run(
+        sys.executable, "-c", EMULATED.format(fault), "scripts/soak-gpu", "--frames", "16", *only
+    )
+    assert (done.returncode, said in done.stdout) == (status, True), done.stdout
+
+
+def test_the_ros_soak():
+    done = run("scripts/soak", "ros", "--minutes", "0.1", "--warm-up", "8")
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count("MiB after warm-up") == 4
