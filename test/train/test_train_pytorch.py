@@ -107,21 +107,8 @@ def test_divergence_is_an_error():
 
 def test_it_learns_from_scratch_and_exports_one_dla_piece(tmp_path):
     data, output = make_scenes(tmp_path / "my scenes", 40), tmp_path / "my model.onnx"
-    flags = [
-        "--width",
-        "0.1875",
-        "--size",
-        "256x192",
-        "--steps",
-        "250",
-        "--batch",
-        "8",
-        "--mosaic",
-        "0",
-        "--hold-out",
-        "0.1",
-    ]
-    result = run_script("train.py", data, "-o", output, *flags)
+    flags = ["--width=0.1875", "--size=256x192", "--steps=250", "--batch=8", "--hold-out=0.1"]
+    result = run_script("train.py", data, "-o", output, "--mosaic=0", *flags)
     assert result.returncode == 0, result.stderr
     assert "100%  step 250" in result.stderr
     assert float(re.search(r"Validation: AP50 ([\d.]+)", result.stdout)[1]) > 0.4
