@@ -157,7 +157,7 @@ def test_the_model_is_swapped_without_a_gap_and_a_bad_one_is_refused(ros, patch_
 
 def test_a_swap_frees_the_old_engine_and_survives_no_room_for_the_new(ros, faults, patch_model):
     other = save(finder_with_other_names(), ros.folder, "other.onnx")
-    node = ros.start(NODE, faults.prelude, model=patch_model, device="gpu")
+    node = ros.start(NODE, faults.prelude, model=patch_model, device="auto")
     results = ros.collect(Detection2DArray, "detections")
     ros.stream(image(PICTURE))
     ros.more(results)
@@ -167,7 +167,8 @@ def test_a_swap_frees_the_old_engine_and_survives_no_room_for_the_new(ros, fault
         ros.more(results)
         held.append(faults.census(ros, node)["gpu_resources"])
     faults.begin("out of memory")
-    assert "OUT_OF_MEMORY" in ros.set(NODE, model=other).reason
+    reason = ros.set(NODE, model=other).reason
+    assert ("only on the CPU" in reason, "OUT_OF_MEMORY" in reason) == (True, True), reason
     assert names_in(ros.more(results)[-1]) == ["red", "blue"]
     assert faults.census(ros, node)["gpu_resources"] == held[1] == held[3]
     assert_boxes(results, BOXES)

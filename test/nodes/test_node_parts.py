@@ -151,7 +151,7 @@ def test_launch_mistakes():
         planned(precision="fp64")
     with pytest.raises(UsageError, match="Check `config`"):
         planned(config="nowhere.yaml")
-    assert misspellings({"modle": "x", "robot_description": "y"}) == [
+    assert misspellings({"modle": "x", "robot_description": "y", "ros_namespace": "/z"}) == [
         "There is no argument `modle`. Did you mean 'model'?"
     ]
 

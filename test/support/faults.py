@@ -128,7 +128,9 @@ def install_emulated_gpu():
 
 
 def _write_wildly(gpu):
-    Stream(gpu).load(WILD_WRITE).bind("wild", [1], [1])()
+    stream = Stream(gpu)
+    stream.load(WILD_WRITE).bind("wild", [1], [1])()
+    stream.synchronize()
 
 
 def _fail_from_now_on(gpu):

@@ -57,6 +57,10 @@ class CameraTracks:
         ids = [str(each) for each in tracks.ids.tolist()]
         return packed_detections(tracks, list(self._class_ids), arrival.header, ids)
 
+    def forget(self) -> None:
+        """Free the kept flow."""
+        self._tracker.reset()
+
     def warning(self) -> str:
         """Tracks that ended for want of a detector look like an empty scene."""
         silence = self._last_arrival - self._last_received

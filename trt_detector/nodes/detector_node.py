@@ -8,11 +8,13 @@ from typing import Any, Mapping, Sequence
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
+from trt_detector.core.errors import ModelError
 from trt_detector.detection.detector import Detector
 from trt_detector.detection.settings import DetectorSettings
+from trt_detector.nodes.activity import Outgoing
 from trt_detector.nodes.cameras import Arrival
 from trt_detector.nodes.messages import label_info_message, packed_detections
-from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
+from trt_detector.nodes.perception_node import Loaded, PerceptionNode
 from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import DetectorNodeSettings
 
@@ -38,7 +40,11 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
         return self._describe()
 
     def reload(self, settings: DetectorNodeSettings, outdated: contextlib.ExitStack) -> Loaded:
-        old, self.detector = self.detector, self._open(settings)
+        old, new = self.detector, self._open(settings)
+        if new.device == "cpu" != old.device:  # as `auto` does when two engines do not fit
+            new.close()
+            raise ModelError(" ".join(["The new one would run only on the CPU.", *new.warnings]))
+        self.detector = new
         outdated.callback(old.close)
         return self._describe()
 

@@ -15,11 +15,12 @@ from trt_detector.core.devices import dla_cores
 from trt_detector.drawing.flow_picture import flow_picture
 from trt_detector.flow.estimator import FlowEstimator
 from trt_detector.flow.settings import FlowSettings
+from trt_detector.nodes.activity import Outgoing
 from trt_detector.nodes.camera_tracks import CameraTracks
 from trt_detector.nodes.cameras import Arrival
 from trt_detector.nodes.frame_clock import FrameClock
 from trt_detector.nodes.messages import image_message
-from trt_detector.nodes.perception_node import Loaded, Outgoing, PerceptionNode
+from trt_detector.nodes.perception_node import Loaded, PerceptionNode
 from trt_detector.nodes.settings import FlowNodeSettings
 from trt_detector.nodes.subscriptions import Subscriptions
 
@@ -63,6 +64,7 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
         }
         for camera, state in self._flows.items():
             topic, receive = settings.output_topic(camera, "detections"), state.tracking.receive
+            resources.callback(state.tracking.forget)
             resources.callback(self._inputs.add(Detection2DArray, topic, receive))
         first = self._flows[settings.image_topics[0]].estimator
         details = {"preset": settings.preset, "runs_with": first.description}

@@ -20,6 +20,8 @@ from trt_detector.nodes.settings import (
 )
 from trt_detector.nodes.transport import transport_environment
 
+_PUSHED_NAMESPACE = "ros_namespace"  # where launch_ros keeps an enclosing group's namespace
+
 
 @dataclass(frozen=True)
 class LaunchSettings(Settings):
@@ -100,7 +102,8 @@ def plan(
 def misspellings(arguments: Mapping[str, str]) -> list[str]:
     """Return warnings, not errors: a launch file that includes ours shows us its arguments too."""
     known = launch_arguments()
-    hints = {name: suggestion(name, known) for name in arguments if name not in known}
+    unknown = [name for name in arguments if name not in {*known, _PUSHED_NAMESPACE}]
+    hints = {name: suggestion(name, known) for name in unknown}
     return [f"There is no argument `{name}`.{hint}" for name, hint in hints.items() if hint]
 
 

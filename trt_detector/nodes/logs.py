@@ -5,7 +5,21 @@ from __future__ import annotations
 import logging
 import math
 import time
+import traceback
 from typing import Any
+
+from trt_detector.core.errors import TrtDetectorError
+
+
+def summary(error: Exception) -> str:
+    return str(error) or type(error).__name__
+
+
+def explain(error: Exception) -> str:
+    """Our own errors say enough. Any other is a bug, and its traceback is the report."""
+    if isinstance(error, TrtDetectorError):
+        return str(error)
+    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
 
 
 class RosLogHandler(logging.Handler):

@@ -1,34 +1,30 @@
-"""The lifecycle, parameters, mailbox and diagnostics that the detector and the flow share."""
+"""The lifecycle, parameters and diagnostics that the detector and the flow share."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import threading
-import traceback
-from typing import Any, Callable, Generic, Iterator, Mapping, Sequence, Tuple, TypeVar
+from typing import Any, Callable, Generic, Iterator, Mapping, Sequence, TypeVar
 
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.srv import SetParameters, SetParametersAtomically
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
-from trt_detector.core.errors import FrameError, InferenceError, TrtDetectorError, UsageError
+from trt_detector.core.errors import InferenceError, UsageError
 from trt_detector.core.options import Option
 from trt_detector.imaging.upload import Uploads
-from trt_detector.nodes.cameras import Arrival, Cameras, Feed
+from trt_detector.nodes.activity import Activity, Outgoing
+from trt_detector.nodes.cameras import Arrival, Cameras
 from trt_detector.nodes.diagnostics import Diagnostics, Status
-from trt_detector.nodes.health import CameraHealth, Level
-from trt_detector.nodes.logs import LatestMessage, Throttle
-from trt_detector.nodes.mailbox import Workers
+from trt_detector.nodes.health import Level
+from trt_detector.nodes.logs import LatestMessage, Throttle, explain, summary
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import PerceptionSettings
 from trt_detector.nodes.slow_services import answer_on_a_thread
 from trt_detector.nodes.tuning import return_free_memory
-from trt_detector.nodes.watchdog import Watchdog
 
 S = TypeVar("S", bound=PerceptionSettings)
-Outgoing = Sequence[Tuple[Any, Any]]  # publishers, each with its message
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +53,9 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         self.failure: Exception | None = None  # why the last transition failed
         self._phase = "unconfigured"
         self._loaded: Loaded | None = None
-        self._watched: dict[str, tuple[Feed, CameraHealth]] = {}
-        self._workers: Workers[Arrival] | None = None
-        self._watchdog: Watchdog | None = None
+        self._activity: Activity | None = None
         self.is_loading = False
         self._while_configured = contextlib.ExitStack()
-        self._while_active = contextlib.ExitStack()
         self._throttle = Throttle()
         self._settings_lock = threading.Lock()
         self._transition_lock = threading.RLock()
@@ -125,17 +118,14 @@ class PerceptionNode(LifecycleNode, Generic[S]):
 
     def check(self) -> None:
         """Raise InferenceError if the work has failed or hung for good. Call it often."""
-        if (watchdog := self._watchdog) is None:
-            return
         try:
-            watchdog.check(self.settings.fault_timeout)
+            if (activity := self._activity) is not None:
+                activity.check()
         except InferenceError as error:
             self.failure = InferenceError(f"Exiting, to be started again. {error}")
             self.get_logger().error(str(self.failure))
             self.diagnostics.publish()
             raise self.failure from None
-        if watchdog.hang and self._throttle.allows("hang"):
-            self.get_logger().error(watchdog.hang)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
         return self._transition("configure", self._configure, undo=self._clean_up)
@@ -165,7 +155,7 @@ class PerceptionNode(LifecycleNode, Generic[S]):
                 step()
             except Exception as error:  # Humble would swallow it.
                 self.failure = error
-                self.get_logger().error(f"Cannot {name}: {_explain(error)}")
+                self.get_logger().error(f"Cannot {name}: {explain(error)}")
                 undo()
         self.diagnostics.publish()
         return (
@@ -197,34 +187,16 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         return_free_memory()
 
     def _activate(self) -> None:
-        healths = {camera: CameraHealth() for camera in self.settings.image_topics}
-        watchdog = Watchdog(lambda: workers.progress())
         with self._settings_lock:
-            assert self._loaded is not None
-            workers: Workers[Arrival] = Workers(
-                self._loaded.worker_count,
-                functools.partial(self._work, healths, watchdog),
-                self._loaded.batch_size,
-            )
-            self._workers, self._watchdog = workers, watchdog
-        self._while_active.callback(workers.stop)
-
-        def receive(camera: str, arrival: Arrival) -> None:
-            dropped = workers.put(camera, arrival) if self.wants(camera, arrival) else True
-            healths[camera].received(dropped)
-
-        watched = {}
-        for camera, health in healths.items():
-            listener = functools.partial(receive, camera)
-            feed = self.cameras.listen(self, camera, self.settings.image_reliability, listener)
-            self._while_active.callback(self.cameras.stop_listening, feed, listener)
-            watched[camera] = feed, health
-        self._watched, self._phase = watched, "active"
+            loaded = self._loaded
+            assert loaded is not None
+            self._activity = Activity(self, self._throttle, loaded.worker_count, loaded.batch_size)
+            self._phase = "active"
 
     def _deactivate(self) -> None:
-        self._while_active.close()  # It waits for the work, so the watchdog goes last.
-        self._workers = self._watchdog = None
-        self._watched, self._phase = {}, "inactive"
+        if self._activity is not None:
+            self._activity.close()  # `check` goes on meanwhile, since the work may hang.
+        self._activity, self._phase = None, "inactive"
 
     def _change(self, changes: dict[Option, Any]) -> None:
         with self._settings_lock:
@@ -251,65 +223,18 @@ class PerceptionNode(LifecycleNode, Generic[S]):
             with self._loading():
                 self._loaded = self.reload(settings, outdated)
         except Exception as error:
-            self.get_logger().warning(f"Keeping the running model. {_explain(error)}")
-            raise UsageError(f"The running model stays. {_summary(error)}") from None
-        workers, watchdog = self._workers, self._watchdog
-        if workers and watchdog:
-            watchdog.expect_other_work()
-            workers.batch = self._loaded.batch_size
-            workers.drain()
+            self.get_logger().warning(f"Keeping the running model. {explain(error)}")
+            raise UsageError(f"The running model stays. {summary(error)}") from None
+        if (activity := self._activity) is not None:
+            activity.follow_reload(self._loaded.batch_size)
         try:
             outdated.close()
         except Exception as error:  # The new one runs, so the change stands.
-            self.get_logger().error(f"Cannot free the old model: {_explain(error)}")
+            self.get_logger().error(f"Cannot free the old model: {explain(error)}")
         return_free_memory()
 
-    def _work(
-        self, healths: Mapping[str, CameraHealth], watchdog: Watchdog, arrivals: dict[str, Arrival]
-    ) -> Callable[[], None]:
-        hangs = watchdog.hangs
-        readable: dict[str, Arrival] = {}
-        for camera, arrival in arrivals.items():
-            with self._reporting(healths, watchdog, [camera]):
-                arrival.frame()
-                readable[camera] = arrival
-        results: Sequence[Outgoing] = []
-        with self._reporting(healths, watchdog, list(readable)):
-            results = self.process_all(readable)
-
-        def publish() -> None:
-            for (camera, arrival), outgoing in zip(readable.items(), results):
-                with self._reporting(healths, watchdog, [camera]):
-                    if watchdog.hangs != hangs:
-                        raise InferenceError("The work on a frame hung, so its result is too old.")
-                    for publisher, message in outgoing:
-                        publisher.publish(message)
-                    healths[camera].processed(arrival.time)
-                    watchdog.succeeded(camera)
-
-        return publish
-
-    @contextlib.contextmanager
-    def _reporting(
-        self, healths: Mapping[str, CameraHealth], watchdog: Watchdog, cameras: list[str]
-    ) -> Iterator[None]:
-        """One frame's trouble must not end the node."""
-        try:
-            yield
-        except FrameError as error:
-            for camera in cameras:
-                healths[camera].skipped(str(error))
-                if self._throttle.allows(camera, "skipped"):
-                    self.get_logger().warning(f"Skipping a frame from {camera}: {error}")
-        except Exception as error:
-            for camera in cameras:
-                healths[camera].failed(_summary(error))
-                watchdog.failed(camera, _summary(error))
-                if self._throttle.allows(camera, "failed"):
-                    self.get_logger().error(f"No result for {camera}: {_explain(error)}")
-
     def _statuses(self) -> Iterator[Status]:
-        loaded, phase, watchdog = self._loaded, self._phase, self._watchdog
+        loaded, phase = self._loaded, self._phase
         news = self._latest_news.text  # such as how far an engine's build has come
         values = {"state": phase, **({"device": loaded.device, **loaded.details} if loaded else {})}
         if self.failure is not None:
@@ -322,30 +247,5 @@ class PerceptionNode(LifecycleNode, Generic[S]):
             parts += ["Loading another model.", news] if self.is_loading else []
             yield Status("device", level, " ".join(parts).strip(), values)
 
-        for camera, (feed, health) in self._watched.items():
-            level, message = health.state()
-            if watchdog and (hang := watchdog.hang):
-                level, message = Level.ERROR, hang
-            elif health.is_silent():
-                level, message = (
-                    max(level, Level.WARN),
-                    f"No frames on {feed.name}. {feed.why_silent}",
-                )
-                if self._throttle.allows(camera, "silent"):
-                    self.get_logger().warning(message)
-            elif level is Level.OK and (warning := self.camera_warning(camera)):
-                level, message = Level.WARN, warning
-                if self._throttle.allows(camera, "useless"):
-                    self.get_logger().warning(f"{feed.name}: {warning}")
-            yield Status(
-                feed.name, level, message, {**health.figures(), **self.camera_details(camera)}
-            )
-
-
-def _summary(error: Exception) -> str:
-    return str(error) or type(error).__name__
-
-
-def _explain(error: Exception) -> str:
-    """Our own errors say enough. Any other is a bug, and its traceback is the report."""
-    return str(error) if isinstance(error, TrtDetectorError) else traceback.format_exc()
+        if (activity := self._activity) is not None:
+            yield from activity.statuses()

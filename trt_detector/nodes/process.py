@@ -8,7 +8,6 @@ import os
 import sys
 import threading
 import time
-import traceback
 from typing import Any, Callable, NoReturn, Sequence
 
 import rclpy
@@ -21,7 +20,7 @@ from trt_detector.core.errors import InferenceError, TrtDetectorError, exit_stat
 from trt_detector.nodes.camera_node import CameraNode
 from trt_detector.nodes.detector_node import DetectorNode
 from trt_detector.nodes.launch_overrides import read_overrides
-from trt_detector.nodes.logs import RosLogHandler
+from trt_detector.nodes.logs import RosLogHandler, explain
 from trt_detector.nodes.overlay_node import OverlayNode
 from trt_detector.nodes.parameter_files import tidy_parameter_files
 from trt_detector.nodes.supervisor import Supervisor
@@ -151,9 +150,7 @@ def _report(error: Exception | None, nodes: Sequence[Any]) -> int:
     if error is None:
         return 0
     if not any(error is getattr(node, "failure", None) for node in nodes):  # Those are logged.
-        details = traceback.format_exception(type(error), error, error.__traceback__)
-        ours = isinstance(error, TrtDetectorError)
-        nodes[0].get_logger().error(str(error) if ours else "".join(details))
+        nodes[0].get_logger().error(explain(error))
     return exit_status(error)
 
 
