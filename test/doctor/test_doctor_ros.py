@@ -344,7 +344,9 @@ def test_a_node_that_loads_fails_stalls_and_hangs(ros, patch_model, tmp_path):
     with camera(ros):
         with switched("run.stall"):  # in its warm-up
             prelude = SABOTAGE.format(folder=str(tmp_path))
-            process = start_detector(ros, patch_model, "configuring", prelude=prelude)
+            process = start_detector(
+                ros, patch_model, "configuring", prelude=prelude, fault_timeout=0
+            )
             assert "trt-detector build" in diagnose(ros, "node_loading").fix
         ros.until(lambda: ros.statuses[DEVICE]["state"] == "active")
         with switched("run.stall"):

@@ -14,6 +14,7 @@ from trt_detector.core.errors import TrtDetectorError
 from trt_detector.doctor.checkup import CheckupSettings, run_checkup
 from trt_detector.doctor.findings import Verdict
 from trt_detector.doctor.report import Report, without_secrets
+from trt_detector.doctor.self_test import run_self_test, tested
 from trt_detector.nodes.settings import DetectorNodeSettings
 
 
@@ -21,26 +22,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The detector's settings count only where no running node tells its own."
     parser.add_argument("--json", action="store_true", help="print a report to attach to a bug")
     parser.add_argument("--no-ros", action="store_true", help="check only the machine and model")
+    parser.add_argument(
+        "--self-test",
+        action="store_true",
+        help="instead, test each DLA core, the GPU, the CPU and the flow against ground truth",
+    )
     add_settings(parser, CheckupSettings)
     add_settings(parser, DetectorNodeSettings, skip=("autostart",))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    how = CheckupSettings(**given_settings(arguments, CheckupSettings))
+    listening = given_settings(arguments, CheckupSettings)
     given = given_settings(arguments, DetectorNodeSettings)
     # "It runs on cpu" would be about our own copy of the model, and mislead.
     logging.getLogger("trt_detector").setLevel(logging.WARNING)
-    if sys.stderr.isatty() and not arguments.no_ros:
-        print("Listening to ROS for a few seconds...", file=sys.stderr)
-    report = run_checkup(how, given, with_ros=not arguments.no_ros)
+    if arguments.self_test:
+        report = run_self_test({**listening, **given}, _announce)
+    else:
+        how = CheckupSettings(**listening)
+        if not arguments.no_ros:
+            _announce("Listening to ROS for a few seconds...")
+        report = run_checkup(how, given, with_ros=not arguments.no_ros)
     if arguments.json:
         print_json(report.as_json())
     else:
         _print_findings(report)
         _print_conclusion(report)
+        if arguments.self_test:
+            _print_tested(report)
     if cause := report.first_cause:
         sys.stdout.flush()
         raise TrtDetectorError(f"The first check that fails is '{cause.check}' ({cause.fault}).")
+
+
+def _announce(text: str) -> None:
+    if sys.stderr.isatty():
+        print(text, file=sys.stderr)
+
+
+def _print_tested(report: Report) -> None:
+    for lead, verdicts in (
+        ("Passed", (Verdict.OK, Verdict.WARNING)),
+        ("Failed", (Verdict.FAILURE,)),
+        ("Not tested", (Verdict.SKIPPED,)),
+    ):
+        if names := [each.check for each in tested(report) if each.verdict in verdicts]:
+            _print_wrapped(f"{lead}: ", f"{', '.join(names)}.")
 
 
 def _print_findings(report: Report) -> None:

@@ -76,8 +76,7 @@ def _check_node(check: Check, node: SeenNode, is_needed: bool) -> Finding:
         return problem(
             "node_hung",
             f"{name} is known to DDS, but does not answer.",
-            "If a lifecycle manager is configuring it, wait for the engine's build. Otherwise it "
-            "hangs or was killed: restart it.",
+            "It hangs or was killed: restart it.",
         )
     if status and status.level is Level.ERROR:
         cause, fix = cause_and_fix(status.message, "Read the node's log.")

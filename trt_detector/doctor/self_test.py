@@ -1,0 +1,162 @@
+"""Runs the self-test model and the flow on each of the board's devices, against ground truth."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+import tempfile
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping, Sequence
+
+import cv2
+
+from trt_detector.core.devices import dla_cores
+from trt_detector.core.errors import TrtDetectorError, UsageError, one_line
+from trt_detector.detection.detector import Detector
+from trt_detector.detection.devices import devices_on_board
+from trt_detector.detection.settings import DetectorSettings
+from trt_detector.doctor.accelerators import check_accelerators
+from trt_detector.doctor.board import check_board, is_jetson
+from trt_detector.doctor.findings import Check, Finding, cause_and_fix
+from trt_detector.doctor.report import Report, environment
+from trt_detector.engines.dla import board_has_dla
+from trt_detector.engines.options import EngineOptions
+from trt_detector.engines.store import DisagreementError
+from trt_detector.evaluation.scenes import scene_views, score_boxes, score_scene_flow
+from trt_detector.flow.estimator import FlowEstimator
+from trt_detector.flow.settings import PRESETS
+from trt_detector.imaging.scenes import View
+from trt_detector.models.self_test import SELF_TEST
+
+# The limits leave room for FP16 and INT8 below what the CPU gives: see docs/troubleshooting.md.
+LEAST_AP50, LEAST_AP, MOST_FALSE_SHARE = 0.95, 0.8, 0.1
+MOST_FLOW_ERROR, MOST_OBJECT_FLOW_ERROR = 0.6, 1.5  # pixels
+
+_BOX_SEEDS, _FLOW_SEEDS, _CALIBRATION_SEEDS = range(12), range(2), range(100, 112)
+_SETTINGS = {"device", "cuda_binding", *(entry.name for entry in EngineOptions.options())}
+_BOXES, _FLOW = "boxes on ", "flow on "
+_REPORT_IT = "Report it, with the output of `trt-detector doctor --self-test --json`."
+
+
+def run_self_test(
+    given: Mapping[str, Any],
+    announce: Callable[[str], None] = lambda text: None,
+    root: Path = Path("/"),
+) -> Report:
+    """`given` may name a device, and settings that shape the engines."""
+    for name in sorted(set(given) - _SETTINGS):
+        raise UsageError(
+            f"`{name}` does not apply to the self-test, which has its own model and pictures. "
+            "Leave it out, or leave out --self-test."
+        )
+    settings = DetectorSettings.from_mapping({**given, "model": SELF_TEST})
+    findings = [*check_board(root), *check_accelerators(settings, is_jetson(root))]
+    devices = _devices(settings, findings, is_jetson(root))
+    absent = "This machine has none." if settings.device == "auto" else "`device` leaves it out."
+
+    views = scene_views(_BOX_SEEDS)
+    if not any(map(dla_cores, devices)):
+        findings.append(Check(f"{_BOXES}dla").skipped(absent))
+    with tempfile.TemporaryDirectory() as folder:
+        chosen = _with_calibration(settings, Path(folder))
+        for device in dict.fromkeys([*filter(dla_cores, devices), "gpu", "cpu"]):
+            check = Check(_BOXES + device)
+            if device not in devices:
+                findings.append(check.skipped(absent))
+                continue
+            wait = "" if device == "cpu" else " Its first build can take minutes."
+            announce(f"Testing {check.name}...{wait}")
+            findings.append(_check_boxes(check, dataclasses.replace(chosen, device=device), views))
+    # Beside a DLA, the flow takes the GPU.
+    flow_devices = {"cpu" if device == "cpu" else "gpu" for device in devices}
+    for device in ("gpu", "cpu"):
+        if device in flow_devices:
+            announce(f"Testing {_FLOW}{device}...")
+            findings += _check_flow(device, settings.cuda_binding)
+        else:
+            findings.append(Check(_FLOW + device).skipped(absent))
+    return Report(findings, settings, environment())
+
+
+def tested(report: Report) -> list[Finding]:
+    return [each for each in report.findings if each.check.startswith((_BOXES, _FLOW))]
+
+
+def _devices(settings: DetectorSettings, machine: Sequence[Finding], jetson: bool) -> list[str]:
+    """A device that the board has is tested, and fails, even if its software is missing."""
+    if settings.device != "auto":
+        return settings.device.split(",")
+    cores = max(finding.facts.get("cores", 0) for finding in machine) or int(board_has_dla())
+    gpu = ["gpu"] if jetson or devices_on_board(settings) else []
+    return [*(f"dla:{core}" for core in range(cores)), *gpu, "cpu"]
+
+
+def _with_calibration(settings: DetectorSettings, folder: Path) -> DetectorSettings:
+    if settings.precision != "int8" or settings.calibration or settings.calibration_cache:
+        return settings
+    for number, view in enumerate(scene_views(_CALIBRATION_SEEDS)):
+        cv2.imwrite(str(folder / f"{number}.bmp"), view.bgr)
+    return dataclasses.replace(settings, calibration=str(folder))
+
+
+def _check_boxes(check: Check, settings: DetectorSettings, views: Sequence[View]) -> Finding:
+    try:
+        with Detector(**settings.values_for(DetectorSettings)) as detector:
+            score = score_boxes(detector, views)
+    except DisagreementError as error:
+        return check.failure("wrong_boxes", cause_and_fix(error, "")[0], _box_fix(settings))
+    except Exception as error:  # One device's fault must not hide the others' results.
+        return _cannot_run(check, error)
+    runs_with = "; ".join(filter(None, [detector.description, detector.placement]))
+    facts: dict[str, Any] = {**dataclasses.asdict(score), "runs_with": runs_with}
+    figures = (
+        f"AP50 {score.ap50:.3f}, AP {score.ap:.3f}, {score.found} of {score.objects} objects, "
+        f"{score.false_boxes} false, {score.median_ms:.1f} ms a frame ({runs_with})."
+    )
+    most_false = int(MOST_FALSE_SHARE * score.objects)
+    if score.ap50 < LEAST_AP50 or score.ap < LEAST_AP or score.false_boxes > most_false:
+        limits = f"It needs AP50 {LEAST_AP50}, AP {LEAST_AP}, and at most {most_false} false."
+        return check.failure("wrong_boxes", f"{figures} {limits}", _box_fix(settings), **facts)
+    if dla_cores(settings.device) and re.search(r"GPU layers: [1-9]", detector.placement):
+        message = f"{figures} The whole model should fit the DLA."
+        return check.warning("partly_on_gpu", message, _REPORT_IT, **facts)
+    return check.ok(figures, **facts)
+
+
+def _box_fix(settings: DetectorSettings) -> str:
+    if settings.device == "cpu":
+        return f"Install onnxruntime and OpenCV again. {_REPORT_IT}"
+    other = "--dla-native-formats false" if dla_cores(settings.device) else "--precision fp32"
+    return f"Do not rely on {settings.device}. See whether `{other}` passes. {_REPORT_IT}"
+
+
+def _check_flow(device: str, cuda_binding: str) -> Iterator[Finding]:
+    for preset in PRESETS:
+        check = Check(f"{_FLOW}{device} ({preset})")
+        try:
+            with FlowEstimator(device, preset, cuda_binding=cuda_binding) as estimator:
+                score = score_scene_flow(estimator, _FLOW_SEEDS)
+        except Exception as error:
+            yield _cannot_run(check, error)
+            continue
+        figures = (
+            f"Off by {score.error:.2f} px of {score.true_motion:.2f}, and by "
+            f"{score.on_objects:.2f} px on objects ({estimator.description})."
+        )
+        # JSON has no NaN.
+        facts = {k: v if math.isfinite(v) else None for k, v in dataclasses.asdict(score).items()}
+        if score.error <= MOST_FLOW_ERROR and score.on_objects <= MOST_OBJECT_FLOW_ERROR:
+            yield check.ok(figures, **facts)
+        else:
+            limits = f"The limits are {MOST_FLOW_ERROR} and {MOST_OBJECT_FLOW_ERROR} px."
+            fix = f"Do not rely on this flow, or on tracks from it. {_REPORT_IT}"
+            yield check.failure("wrong_flow", f"{figures} {limits}", fix, **facts)
+
+
+def _cannot_run(check: Check, error: Exception) -> Finding:
+    if isinstance(error, TrtDetectorError):
+        return check.failure("device_unusable", *cause_and_fix(error, _REPORT_IT))
+    return check.failure(
+        "device_unusable", f"{type(error).__name__}: {one_line(error)}", _REPORT_IT
+    )
