@@ -15,6 +15,7 @@ from support.tiny_models import patch_scene
 from trt_detector.cli.main import main
 from trt_detector.demo import session
 from trt_detector.demo.display import DEFAULT_FILE
+from trt_detector.imaging.sinks import Sink
 from trt_detector.imaging.sources import open_source
 
 
@@ -148,6 +149,14 @@ def test_the_output_never_replaces_the_input(run, tmp_path, patch_model, name):
     printed = run("--model", patch_model, "--video", name, "--output", "./clip.png", status=2)
     assert "would write over" in printed
     assert (tmp_path / "clip.png").read_bytes() == before
+
+
+def test_the_last_recording_can_be_the_input_but_is_not_replaced(run, patch_model):
+    with Sink(DEFAULT_FILE, 10, single_frame=False) as video:
+        video.write("0", patch_scene()[0])
+    arguments = ["--model", patch_model, "--video", DEFAULT_FILE]
+    assert "would write over" in run(*arguments, "--show=auto", status=2)
+    assert "Received" in run(*arguments)
 
 
 def test_without_flow_the_status_is_1(run, tmp_path, patch_model, monkeypatch):

@@ -20,6 +20,7 @@ from trt_detector.demo.pipeline import Pipeline, Seen
 from trt_detector.demo.ticker import Ticker
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines.ready import is_engine_file
+from trt_detector.imaging.pictures import PICTURE_SUFFIXES
 from trt_detector.imaging.sources import open_source
 from trt_detector.models.model import load_model
 from trt_detector.nodes.settings import all_options
@@ -44,7 +45,7 @@ class DemoSettings(Settings):
 
 def run_demo(how: DemoSettings, given: Mapping[str, str], with_ros: bool = True) -> Seen:
     """`given` holds the nodes' parameters. Raise unless detections and flow arrived."""
-    _check(given, how.output)
+    _check(given, how.output or (display.DEFAULT_FILE if how.show == "auto" else ""))
     if with_ros and (reason := why_no_ros()):
         with_ros = False
         log.warning(
@@ -76,11 +77,10 @@ def _check(given: Mapping[str, str], output: str) -> None:
             raise UsageError(f"`--{name}` is empty. Name one, or leave it out.")
     if video := values.get("video"):
         open_source(video).close()
-        if output and user_path(video).resolve() in (
-            user_path(output).resolve(),
-            user_path(output).resolve().parent,
-        ):
-            raise UsageError(f"`--output` would write over or into {video}. Choose another path.")
+        source, target = user_path(video).resolve(), user_path(output).resolve()
+        is_picture = target.suffix.lower() in PICTURE_SUFFIXES
+        if output and (source == target or (is_picture and source == target.parent)):
+            raise UsageError(f"The demo would write over or into {video}. Give another `--output`.")
     if "model" in values and not is_engine_file(values["model"]):
         names = [entry.name for entry in DetectorSettings.options()]
         settings = DetectorSettings.from_mapping({name: values.get(name) for name in names})
@@ -116,7 +116,8 @@ def _watch(
 ) -> None:
     seen = pipeline.seen
     waiting_since, running_since = time.monotonic(), None
-    with Ticker() as ticker:
+    # A reader that leaves, as `| head` does, ends the run but does not make it a success.
+    with contextlib.suppress(BrokenPipeError), Ticker() as ticker:
         while not (is_stopped() or viewer.is_closed):
             viewer.update(pipeline)
             pipeline.step()
