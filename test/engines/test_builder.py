@@ -20,11 +20,13 @@ from trt_detector.core.errors import GpuError, ModelError, UsageError
 from trt_detector.core.files import shipped_config
 from trt_detector.core.placement import place
 from trt_detector.detection.devices import engine_status
+from trt_detector.detection.engine_backends import recipes_for
 from trt_detector.detection.preprocess import preprocess
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines import build, progress
 from trt_detector.engines.batches import Profile, Profiles, choose_profile
 from trt_detector.engines.listing import read_engine_list
+from trt_detector.engines.store import engine_entry
 from trt_detector.models.graph import attributes_of
 from trt_detector.models.model import load_model
 
@@ -139,6 +141,35 @@ def test_batches_return_each_frames_own_boxes(jetson, emulated_gpu, patch_model,
             assert len(trt.runs) == -(-count // int(batch[-1]))
         assert detector.backends[0].chain.is_graph
     assert emulated_gpu.live == 0
+
+
+def test_changing_batch_sizes_cost_one_upload_a_frame_and_no_launch(
+    jetson, emulated_gpu, patch_model
+):
+    jetson()
+    picture, boxes = patch_scene(2)
+    with Detector(patch_model, "gpu", cameras=4) as detector:
+        for _ in range(2):
+            emulated_gpu.calls.clear()
+            for count in (2, 4, 1, 3):
+                for found in detector.detect_batch([picture] * count):
+                    np.testing.assert_allclose(found.xyxy, boxes)
+    assert emulated_gpu.calls == {"upload": 2 + 4 + 1 + 3, "launch_graph": 2 * 4}
+
+
+def test_an_end_to_end_head_is_cut_unless_its_engine_is_built(jetson):
+    jetson()
+    model, settings = load_model(str(model_path("yolo26n"))), DetectorSettings()
+
+    def recipe(cameras):
+        return recipes_for(model, settings, "gpu", cameras)[0]
+
+    assert (recipe(1).model.head.name, recipe(2).model.head.name) == (
+        "end_to_end_raw",
+        "end_to_end",
+    )
+    engine_entry(recipe(2).for_one_picture()).write(b"an engine of the whole graph")
+    assert recipe(1).model is model
 
 
 def test_a_dynamic_export_gets_a_profile_unasked(jetson, tmp_path):

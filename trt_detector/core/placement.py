@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -22,14 +22,19 @@ class Placement:
 
     def to_source(self, found: Detections) -> Detections:
         """Map boxes from input pixels to source pixels, and drop those that lie outside."""
-        source_width, source_height = self.source_wh
-        offset = np.array((self.left, self.top) * 2, np.float32)
-        scale = np.array((source_width / self.width, source_height / self.height) * 2, np.float32)
+        offset, scale, limits = self._way_back
         xyxy = (found.xyxy - offset) * scale
         np.maximum(xyxy, 0, out=xyxy)
-        np.minimum(xyxy, np.array(self.source_wh * 2, np.float32), out=xyxy)
+        np.minimum(xyxy, limits, out=xyxy)
         visible = (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
         return Detections(xyxy[visible], found.scores[visible], found.class_ids[visible])
+
+    @cached_property
+    def _way_back(self) -> tuple[np.ndarray, ...]:
+        source_width, source_height = self.source_wh
+        scale = source_width / self.width, source_height / self.height
+        pairs = (self.left, self.top), scale, self.source_wh
+        return tuple(np.array(pair * 2, np.float32) for pair in pairs)
 
 
 @lru_cache(maxsize=64)

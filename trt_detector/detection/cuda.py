@@ -49,6 +49,7 @@ class CudaBackend(Backend):
         self.model, self._gpu, self._uploads = model, gpu, uploads or Uploads()
         self.slots: list[Slot] = []
         self._chains: dict[int, tuple[int, Chain]] = {}  # by profile: its batch size, and chain
+        self._ends: dict[int, tuple[Chain, Chain]] = {}  # by batch size: before, and after
         self.chain: Chain | None = None  # the one that ran last
         with gpu.current(), contextlib.ExitStack() as resources:
             self.stream = resources.enter_context(Stream(gpu))
@@ -84,16 +85,27 @@ class CudaBackend(Backend):
         if chain is None or known_count != count:
             while len(self.slots) < count:
                 self.slots.append(self._new_slot(len(self.slots)))
-            slots = self.slots[:count]
-            steps = [slot.preprocess.enqueue for slot in slots] + [network.enqueue]
-            steps += [step for slot in slots for step in slot.selection.steps]
             if chain is not None:
                 chain.close()
-            plain_runs = 1 if chain is None else _RUNS_BEFORE_RECAPTURE
-            chain = Chain(self.stream, steps, network.capturable, plain_runs)
+            chain = self._new_chain(count, is_first=chain is None)
             self._chains[profile] = count, chain
         network.resize(profile, max(count, network.profiles[profile].smallest))
         return chain
+
+    def _new_chain(self, count: int, is_first: bool) -> Chain:
+        stream, network, slots = self.stream, self.network, self.slots[:count]
+        before = [slot.preprocess.enqueue for slot in slots]
+        after = [step for slot in slots for step in slot.selection.steps]
+        steps = [*before, network.enqueue, *after]
+        if is_first or not network.capturable:
+            return Chain(stream, steps, network.capturable)
+        # Our own kernels keep a graph for each size. Every call that this saves would give up the
+        # GIL, and wait for it behind the next camera's frame.
+        if count not in self._ends:
+            self._ends[count] = Chain(stream, before), Chain(stream, after)
+        head, tail = self._ends[count]
+        stand_ins = [head.enqueue, network.enqueue, tail.enqueue]
+        return Chain(stream, steps, plain_runs=_RUNS_BEFORE_RECAPTURE, stand_ins=stand_ins)
 
     def _new_slot(self, index: int) -> Slot:
         stream, model, network = self.stream, self.model, self.network

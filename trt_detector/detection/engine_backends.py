@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 from typing import Iterator, Sequence
@@ -25,13 +26,14 @@ from trt_detector.engines.prepared import prepared_model
 from trt_detector.engines.ready import EngineFile
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.runner import TensorRtNetwork
-from trt_detector.engines.store import DisagreementError, LoadedEngine, load_engine
+from trt_detector.engines.store import DisagreementError, LoadedEngine, engine_entry, load_engine
 from trt_detector.engines.tensorrt_api import load_tensorrt
 from trt_detector.gpu.discovery import open_gpu
 from trt_detector.gpu.stream import Stream
 from trt_detector.imaging.samples import sample_frames
 from trt_detector.imaging.upload import Uploads
 from trt_detector.models.model import Model
+from trt_detector.models.shapes import has_varying_tensors
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +52,24 @@ def recipes_for(
         if settings.batch:
             log.warning("`batch` does not apply to the DLA, which takes frames in turn.")
     inputs = functools.partial(_calibration_inputs, model, settings)
-    # The DLA has static shapes, so it takes a batch's frames in turn.
-    return [Recipe(api, gpu, model, settings, core, SINGLE, inputs) for core in cores] or [
-        Recipe(api, gpu, model, settings, None, _profiles(model, settings, cameras), inputs)
-    ]
+    if cores:  # The DLA has static shapes, so it takes a batch's frames in turn.
+        return [Recipe(api, gpu, model, settings, core, SINGLE, inputs) for core in cores]
+    profiles = _profiles(model, settings, cameras)
+    return [_cut_if_quicker(Recipe(api, gpu, model, settings, None, profiles, inputs))]
+
+
+def _cut_if_quicker(recipe: Recipe) -> Recipe:
+    """An end-to-end head's TopK takes longer than our decoder. Other heads gain nothing."""
+    model, options = recipe.model, recipe.options
+    has_top_k = model.head.name == "end_to_end" and not has_varying_tensors(model.proto)
+    # Scales, layer names, a batch and an engine that is already built belong to the whole graph.
+    is_tied = options.precision == "int8" or options.layer_precisions or recipe.profiles != SINGLE
+    if not has_top_k or is_tied or engine_entry(recipe).path.exists():
+        return recipe
+    try:
+        return dataclasses.replace(recipe, model=prepared_model(model, replace_mish=False))
+    except ModelError:
+        return recipe
 
 
 def _for_dla(model: Model, settings: DetectorSettings) -> Model:

@@ -1,4 +1,4 @@
-"""The model that a DLA engine is built from: prepared once, and cached."""
+"""The model that a DLA engine is built from, with its head cut: prepared once, and cached."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def prepared_model(model: Model, replace_mish: bool) -> Model:
     def prepare() -> bytes:
         prepared = prepare_for_dla(model, replace_mish=replace_mish)
-        log.info("Prepared %s for the DLA: %s.", model.name, "; ".join(prepared.changes) or "as is")
+        log.info("Prepared %s: %s.", model.name, "; ".join(prepared.changes) or "as is")
         if prepared.mish_cost is not None:
             log.warning("With Mish replaced, it differs from the original: %s.", prepared.mish_cost)
         return prepared.model.proto.SerializeToString(deterministic=True)

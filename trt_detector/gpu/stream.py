@@ -128,7 +128,10 @@ class Module:
 
 
 class Chain:
-    """A fixed run of steps. After `plain_runs` runs it is one CUDA graph, where possible."""
+    """A fixed run of steps. After `plain_runs` runs it is one CUDA graph, where possible.
+
+    Until then it runs `stand_ins`, if given: other steps that do the same.
+    """
 
     def __init__(
         self,
@@ -136,8 +139,10 @@ class Chain:
         steps: Sequence[Callable[[], None]],
         capturable: bool = True,
         plain_runs: int = 1,
+        stand_ins: Sequence[Callable[[], None]] = (),
     ) -> None:
         self._stream, self._steps = stream, list(steps)
+        self._plain_steps = list(stand_ins or steps)
         self._graph: Resource | None = None
         self._plain_runs_left = plain_runs
         self._attempts_left = _CAPTURE_ATTEMPTS if capturable and stream.gpu.has_graphs else 0
@@ -151,7 +156,8 @@ class Chain:
             self._graph.handle()
             return
         # TensorRT sets itself up during its first run, which a capture does not allow.
-        self._enqueue_steps()
+        for step in self._plain_steps:
+            step()
         self._plain_runs_left -= 1
         if self._attempts_left and self._plain_runs_left <= 0:
             self._try_capture()

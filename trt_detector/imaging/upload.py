@@ -94,11 +94,12 @@ class Uploads:
             if outgrown is not None:
                 self._owner.free(outgrown)
         stream.upload(slot.memory, frame.data)
-        if len(self._readers) > 1:
+        # With one stream, each reader keeps getting the same memory, so its view stays as it is.
+        if any(reader.stream is not stream for reader in self._readers):
             stream.gpu.record_event(slot.uploaded, stream.handle)
             slot.frame = frame
-        self._slots.remove(slot)
-        self._slots.append(slot)
+            self._slots.remove(slot)
+            self._slots.append(slot)
         self.count += 1
         return slot
 
