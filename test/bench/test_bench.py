@@ -20,6 +20,8 @@ from trt_detector.cli import bench as command
 from trt_detector.cli.main import main
 from trt_detector.core.errors import UsageError
 
+PACED = "ours, at the camera's rate"
+
 
 @pytest.fixture
 def bench(tmp_path, capsys):
@@ -29,7 +31,10 @@ def bench(tmp_path, capsys):
 
     def run(*flags, status=0):
         words = ["bench", model, "--video", frames, "--sizes", size, "--json"]
-        assert main([*words, "--seconds", "0.02", "-o", str(tmp_path / "out"), *flags]) == status
+        assert (
+            main([*words, "--seconds", "0.02", "--rate", "50", "-o", str(tmp_path / "out"), *flags])
+            == status
+        )
         printed = capsys.readouterr()
         return json.loads(printed.out) if status == 0 else printed.err
 
@@ -55,12 +60,12 @@ def test_it_writes_a_table_json_and_a_plot(bench, tmp_path):
     report = bench("--devices", "CPU", "--parts", "detector, flow, both")
     rows = report["results"]
     assert [(row["case"]["part"], row["subject"]) for row in rows] == [
-        *(("detector", name) for name in ("ours", "plain", "floor")),
+        *(("detector", name) for name in ("ours", PACED, "plain", "floor")),
         ("flow", "ours"),
         *(("both", f"detector {how}") for how in ("alone", "beside the flow")),
         *(("both", f"flow {how}") for how in ("alone", "beside the detector")),
     ]
-    assert [row["boxes_per_frame"] for row in rows[:3]] == [2, 2, None]
+    assert [row["boxes_per_frame"] for row in rows[:4]] == [2, 2, 2, None]
     assert all(0 < row["median_ms"] <= row["p99_ms"] for row in rows)
     assert list(rows[0]["stages_ms"]) == ["preprocess", "engine", "boxes"]
     assert json.loads((tmp_path / "out/bench.json").read_text()) == report
@@ -81,8 +86,9 @@ def test_it_sweeps_each_dla_core_both_and_the_gpu(bench, board, emulated_gpu):
     assert {row["boxes_per_frame"] for row in rows if row["subject"] != "floor"} == {2}
     assert set(board.runs) == {(0, 1), (1, 1), (None, 1), (None, 2)}
     on_gpu = [row for row in rows if row["case"]["device"] == "gpu"]
-    assert [row["subject"] for row in on_gpu[:4]] == [
+    assert [row["subject"] for row in on_gpu[:5]] == [
         "ours",
+        PACED,
         "ours, pinned frames",
         "plain",
         "floor",

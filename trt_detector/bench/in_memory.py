@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Mapping, Sequence
@@ -30,6 +31,7 @@ class Bench:
 
     pictures: Sequence[np.ndarray]
     seconds: float
+    rate: float
     detector_settings: Mapping[str, Any]
     flow_settings: Mapping[str, Any]
     gpu: Gpu | None
@@ -79,6 +81,8 @@ def measure_detector(bench: Bench, case: Case) -> list[Result]:
         if len(calls) > 1 or case.batch > 1:
             return bench.compare(case, subjects, memory)
 
+        # Between a camera's frames the CPU's caches go cold, and the clocks may drop.
+        subjects["ours, at the camera's rate"] = Subject(calls, lambda: time.sleep(1 / bench.rate))
         if pinned := _pinned_copies(first, pictures):
             subjects["ours, pinned frames"] = Subject([_detecting(first, pinned)])
         with contextlib.suppress(UsageError):

@@ -42,7 +42,7 @@ class Answer(NamedTuple):
     latency: float
 
 
-def measure_over_ros(bench: Bench, case: Case, rate: float) -> list[Result]:
+def measure_over_ros(bench: Bench, case: Case) -> list[Result]:
     with confined_ros() as scratch, Children() as cameras, _own_node() as (node, spin):
         rig = _Rig(bench, case, scratch, node, spin)
         subjects = {"ours": rig.ours(flow=False)}
@@ -50,7 +50,7 @@ def measure_over_ros(bench: Bench, case: Case, rate: float) -> list[Result]:
             subjects["ours beside the flow"] = rig.ours(flow=True)
             subjects["ours, composed with the flow"] = rig.ours(flow=True, compose=True)
             subjects.update(plain=rig.peer("plain_node"), idle=rig.peer("idle_node"))
-        for command in rig.cameras(rate):
+        for command in rig.cameras():
             cameras.start(*command)
         return [rig.measure(name, processes, cameras) for name, processes in subjects.items()]
 
@@ -109,7 +109,7 @@ class _Rig:
         orders = {"input": "image_raw", "output": "detections"}
         return [self._program(name, name, settings=self._bench.settings_for(self._case), **orders)]
 
-    def cameras(self, rate: float) -> Iterator[Command]:
+    def cameras(self) -> Iterator[Command]:
         """Their frames are spread evenly over a period, as free-running cameras' are on average."""
         frames, count = self._scratch / "frames.npy", len(self._topics)
         np.save(frames, np.stack(self._bench.pictures[:_MOST_FRAMES]))
@@ -121,7 +121,7 @@ class _Rig:
                 frames=str(frames),
                 topics=self._topics[first::processes],
                 phases=[index / count for index in range(first, count, processes)],
-                rate=rate,
+                rate=self._bench.rate,
                 start=start,
             )
 

@@ -68,5 +68,5 @@ class BenchSettings(Settings):
     cameras: tuple[int, ...] = option(
         (1,), Several(Integer(1, 32)), "Cameras on one detector node, over ROS."
     )
-    rate: float = option(30.0, Number(1, 1000), "Each camera's frames a second, over ROS.")
+    rate: float = option(30.0, Number(1, 1000), "Each camera's frames a second.")
     seconds: float = option(3.0, Number(0.01, 3600), "How long each row is measured.")

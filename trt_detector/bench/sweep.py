@@ -72,12 +72,14 @@ def run_cases(
     frames_of = functools.lru_cache(maxsize=1)(functools.partial(load_frames, settings.video))
     for case in cases:
         pictures = frames_of(case.size)
-        bench = in_memory.Bench(pictures, settings.seconds, detector_settings, flow_settings, gpu)
+        bench = in_memory.Bench(
+            pictures, settings.seconds, settings.rate, detector_settings, flow_settings, gpu
+        )
         try:
             if case.part == "ros":
                 from trt_detector.bench.over_ros import measure_over_ros  # Only it needs ROS.
 
-                yield measure_over_ros(bench, case, settings.rate)
+                yield measure_over_ros(bench, case)
             else:
                 yield _IN_MEMORY[case.part](bench, case)
         except TrtDetectorError as error:
