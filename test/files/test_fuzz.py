@@ -8,7 +8,10 @@ import pytest
 from support.capped import run_python
 from support.fuzzing import run
 from support.fuzzing.targets import TARGETS
+from support.tiny_models import raw_patch_finder
 from trt_detector.core.errors import UsageError
+from trt_detector.core.frame import Frame
+from trt_detector.models.model import describe_model
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +26,19 @@ def test_damaged_input_gives_a_result_or_our_own_error(report, name):
     accepted, refused, faults = map(int, counts.groups())
     assert not faults, report.stdout
     assert min(accepted, refused) > 0  # The damage is neither too light nor too heavy.
+
+
+@pytest.mark.parametrize("encoding", ["x" * 9999, "a\nb", "bgr8\n"])
+def test_an_odd_encoding_is_reported_in_one_short_line(encoding):
+    with pytest.raises(UsageError, match=r"\A[^\n]{1,400}\Z"):
+        Frame.from_buffer(b"", 4, 4, encoding)
+
+
+def test_a_wrong_output_shape_is_corrected_behind_an_input_of_no_type():
+    proto = raw_patch_finder()
+    proto.graph.input[0].type.tensor_type.elem_type = 0
+    proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 30
+    assert describe_model(proto, "m").head.outputs[0].shape == (1, 21, 8, 8)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trt_detector.core.encodings import ENCODINGS, Encoding, Family, find_encoding
-from trt_detector.core.errors import FrameError
+from trt_detector.core.errors import FrameError, one_line
 from trt_detector.core.limits import MAX_FRAME_BYTES, MAX_FRAME_PIXELS, MAX_FRAME_SIDE
 
 MAX_SIDE, MAX_PIXELS, MAX_BYTES = MAX_FRAME_SIDE, MAX_FRAME_PIXELS, MAX_FRAME_BYTES
@@ -57,8 +57,9 @@ class Frame:
         check_size(width, height)
         pixels = find_encoding(encoding, big_endian)
         if pixels is None:
-            raise FrameError(f"Cannot read encoding '{encoding}'. Use {', '.join(ENCODINGS)}.")
-        shown = f"The {width}x{height} {encoding} frame"
+            name = one_line(encoding, 60)
+            raise FrameError(f"Cannot read encoding '{name}'. Use {', '.join(ENCODINGS)}.")
+        shown = f"The {width}x{height} {encoding.strip()} frame"
         if min(width, height) < pixels.smallest_side:
             raise FrameError(
                 f"{shown} is too small: it needs {pixels.smallest_side} pixels a side."

@@ -274,6 +274,9 @@ def without_stated_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
         if math.prod(weight.dims) <= _LARGEST_SHAPE_CONSTANT:
             small.append(weight)
     bare = helper.make_graph(graph.node, "bare", inputs, [], small)
+    for value in bare.input:  # `shapes.declared` reads a missing type so, and inference needs one.
+        if value.type.HasField("tensor_type") and not value.type.tensor_type.elem_type:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     return helper.make_model(bare, opset_imports=proto.opset_import, functions=proto.functions)
 
 

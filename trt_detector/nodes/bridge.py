@@ -33,10 +33,10 @@ def working_bridge() -> Any:
 def bridge_to_bgr(message: Image) -> np.ndarray:
     check_size(message.width, message.height)
     advice = f"Set the camera to one of {', '.join(ENCODINGS)}."
-    bridge = working_bridge()
+    bridge, name = working_bridge(), one_line(message.encoding, 60)
     if bridge is None:
         raise FrameError(
-            f"Encoding '{message.encoding}' needs cv_bridge, which is missing or does not work "
+            f"Encoding '{name}' needs cv_bridge, which is missing or does not work "
             f"with this NumPy. {advice}"
         )
     try:
@@ -50,7 +50,7 @@ def bridge_to_bgr(message: Image) -> np.ndarray:
         KeyError,
     ) as error:  # CvBridgeError is a TypeError.
         raise FrameError(
-            f"cv_bridge cannot read this {message.encoding} ({one_line(error, 160)}). {advice}"
+            f"cv_bridge cannot read this {name} ({one_line(error, 160)}). {advice}"
         ) from None
 
 
