@@ -15,7 +15,6 @@ from trt_detector.core.options import Choice, Number, Settings, Text, option
 from trt_detector.demo import display
 from trt_detector.demo.inputs import Inputs, choose_inputs
 from trt_detector.demo.launching import why_no_ros
-from trt_detector.demo.local import LocalPipeline
 from trt_detector.demo.pipeline import Pipeline, Seen
 from trt_detector.demo.ticker import Ticker
 from trt_detector.detection.settings import DetectorSettings
@@ -89,7 +88,9 @@ def _check(given: Mapping[str, str], output: str) -> None:
 
 def _pipeline(arguments: Mapping[str, str], with_ros: bool) -> Pipeline:
     config = shipped_config("detector.yaml")
-    if not with_ros:
+    if not with_ros:  # One needs SciPy, which would slow every command's start, and the other ROS.
+        from trt_detector.demo.local import LocalPipeline
+
         return LocalPipeline(arguments, config)
     from trt_detector.demo.nodes import NodePipeline
 
