@@ -69,7 +69,7 @@ def test_nan_no_memory_a_swap_and_a_lost_context(ros, any_gpu_faults):
     """They share a process, since a real engine is slow to load."""
     faults = any_gpu_faults
     rig = Rig(ros, faults, fault_timeout=0)
-    for scale in range(3, 3 + ROUNDS):
+    for scale in range(4, 4 + 2 * ROUNDS, 2):  # At an odd scale, fewer rows are uploaded.
         rig.camera.frame = image(GREEN)
         rig.fails("NaN")
         rig.camera.frame = image(PICTURE)
