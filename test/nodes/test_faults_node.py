@@ -68,7 +68,7 @@ class Rig:
 def test_nan_no_memory_a_swap_and_a_lost_context(ros, any_gpu_faults):
     """They share a process, since a real engine is slow to load."""
     faults = any_gpu_faults
-    rig = Rig(ros, faults, fault_timeout=0)
+    rig = Rig(ros, faults)
     for scale in range(4, 4 + 2 * ROUNDS, 2):  # At an odd scale, fewer rows are uploaded.
         rig.camera.frame = image(GREEN)
         rig.fails("NaN")
@@ -77,10 +77,12 @@ def test_nan_no_memory_a_swap_and_a_lost_context(ros, any_gpu_faults):
         rig.run_out_of_memory(scale)
 
     other, before = save(finder_with_other_names(), ros.folder, "other.onnx"), len(rig.results)
+    failed = ros.statuses[rig.status]["failed"]
     assert ros.set(rig.name, model=other).successful
     ros.until(lambda: names_in(rig.results[-1]) == ["rose", "sky"])
     print(f"Longest gap in the swap: {longest_gap(rig.results.times[before - 1 :]):.3f} s")
-    assert ros.status(rig.status)["level"] == 0
+    ros.statuses.clear()
+    assert ros.status(rig.status)["failed"] == failed
 
     faults.begin("lost context")
     rig.fails("")

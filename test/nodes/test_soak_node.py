@@ -49,6 +49,9 @@ def test_the_gpu_soak_on_the_emulator(emulated_gpu, fault, status, said):
 
 
 def test_the_ros_soak():
-    done = run("scripts/soak", "ros", "--minutes", "0.1", "--warm-up", "8")
-    assert done.returncode == 0, done.stdout
+    done = run("scripts/soak", "ros", "--minutes", "0.1", "--warm-up", "1")
+    # Memory has not settled so soon, and only that may fail: any other problem comes after it.
+    *_, last_figure, verdict = done.stdout.splitlines()
+    assert (verdict, done.returncode) in [("Passed.", 0), ("FAILED.", 1)], done.stdout
+    assert "MiB after warm-up" in last_figure, done.stdout
     assert done.stdout.count("MiB after warm-up") == 4

@@ -8,14 +8,15 @@ from trt_detector.nodes.watchdog import Watchdog
 
 
 class Clocked:
-    def __init__(self):
+    def __init__(self, timeout=5):
+        self.timeout = timeout
         self.now, self.begun, self.ended = 0.0, 0, 0
         self.watchdog = Watchdog(lambda: (self.begun, self.ended), lambda: self.now)
 
     def wait(self, seconds):
         for _ in range(round(seconds * 20)):
             self.now += 0.05
-            self.watchdog.check(5)
+            self.watchdog.check(self.timeout)
 
     def work(self, seconds):
         self.begun += 1
@@ -38,6 +39,13 @@ def test_a_hang_is_judged_by_how_long_the_work_takes(usual, limit):
     assert (node.watchdog.hangs, "has hung" in node.watchdog.hang) == (1, True)
     with pytest.raises(InferenceError, match="has hung"):
         node.wait(0.2)
+
+
+def test_a_longer_timeout_is_more_patient():
+    node = Clocked(timeout=20)
+    node.work(0.05)
+    node.work(3.9)
+    assert node.watchdog.hangs == 0
 
 
 def test_a_slower_model_and_a_suspended_process_are_no_hangs():

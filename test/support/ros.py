@@ -173,6 +173,7 @@ class Probe:
                 }
 
     def start(self, executable, prelude="", on=(), **parameters):
+        parameters.setdefault("fault_timeout", 60)  # On a busy machine, a frame can take seconds.
         log_path = self.folder / f"{executable}_{next(_names)}.log"
         self.processes.append(
             NodeProcess(executable, self.namespace, log_path, parameters, prelude, on)

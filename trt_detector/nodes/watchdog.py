@@ -8,7 +8,8 @@ from typing import Callable
 
 from trt_detector.core.errors import InferenceError
 
-_PATIENCE = 1.0  # seconds of work on one frame that count as a hang
+_PATIENCE = 0.2  # the share of the timeout after which the work on a frame counts as hung
+_LEAST_PATIENCE = 1.0  # seconds
 _QUICK_WORK = 0.5  # Both limits grow in step with work that takes longer than this.
 _FIRST_WORK = 3.0  # what is assumed until a frame has been timed
 _LONGEST_STEP = 0.25  # A longer time between looks is a suspended process, not a hang.
@@ -53,7 +54,7 @@ class Watchdog:
         """Raise InferenceError if a fault has lasted for `timeout` seconds. 0 is no limit."""
         self._time_the_work()
         scale = max(1, max(self._durations.copy(), default=_FIRST_WORK) / _QUICK_WORK)
-        if self._busy_for > _PATIENCE * scale:
+        if self._busy_for > max(_PATIENCE * timeout, _LEAST_PATIENCE) * scale:
             self.hangs += not self.hang
             self.hang = f"The work on a frame has hung for {self._busy_for:.1f} s."
             if timeout and self._busy_for > timeout * scale:
