@@ -73,7 +73,7 @@ def test_a_recording_plays_in_real_time_and_keeps_to_its_limit(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size_hw", "shape"), [((481, 641), (480, 1280)), ((2160, 3840), (450, 1600)), ((1, 1), (2, 4))]
+    ("size_hw", "shape"), [((481, 641), (482, 1284)), ((2160, 3840), (450, 1600)), ((1, 1), (2, 4))]
 )
 def test_the_picture_has_even_sides_and_fits_a_screen(size_hw, shape):
     assert side_by_side(grey(0, size_hw), grey(9, (5, 7))).shape == (*shape, 3)

@@ -87,9 +87,13 @@ class Display(Closing):
 
 def side_by_side(overlay: np.ndarray, flow: np.ndarray | None) -> np.ndarray:
     """Return the boxes with the flow to their right; white stands for no flow."""
-    scale = min(1.0, _WIDEST / 2 / overlay.shape[1])
-    width, height = (max(2, round(side * scale / 2) * 2) for side in overlay.shape[1::-1])
-    left = cv2.resize(overlay, (width, height), interpolation=cv2.INTER_AREA)
+    left, scale = overlay, _WIDEST / 2 / overlay.shape[1]
+    if scale < 1:
+        size_wh = _WIDEST // 2, max(1, round(overlay.shape[0] * scale))
+        left = cv2.resize(overlay, size_wh, interpolation=cv2.INTER_AREA)
+    # Video codecs need even sides.
+    left = np.pad(left, [(0, left.shape[0] % 2), (0, left.shape[1] % 2), (0, 0)], "edge")
+    height, width = left.shape[:2]
     right = np.full_like(left, 255) if flow is None else cv2.resize(flow, (width, height))
     return np.hstack([left, right])
 
