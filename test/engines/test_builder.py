@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import threading
 
 import cv2
@@ -170,6 +171,25 @@ def test_an_end_to_end_head_is_cut_unless_its_engine_is_built(jetson):
     )
     engine_entry(recipe(2).for_one_picture()).write(b"an engine of the whole graph")
     assert recipe(1).model is model
+
+
+def test_a_cut_engine_serves_other_labels_and_preprocessing(jetson):
+    jetson()
+    names = tuple(f"thing {number}" for number in range(80))
+    usual, other = (
+        recipes_for(load_model(str(model_path("yolo26n")), settings), settings, "gpu", 1)[0]
+        for settings in (DetectorSettings(), DetectorSettings(labels=names, resize="stretch"))
+    )
+    assert (other.model.head.name, other.model.labels) == ("end_to_end_raw", names)
+    assert other.model.preprocessing.resize == "stretch"
+    assert engine_entry(other).path == engine_entry(usual).path
+
+
+def test_an_end_to_end_head_stays_whole_without_onnx_runtime(jetson, monkeypatch):
+    jetson()
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    model = load_model(str(model_path("yolo26n")))
+    assert recipes_for(model, DetectorSettings(), "gpu", 1)[0].model is model
 
 
 def test_a_dynamic_export_gets_a_profile_unasked(jetson, tmp_path):

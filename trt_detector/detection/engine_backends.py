@@ -34,6 +34,7 @@ from trt_detector.imaging.samples import sample_frames
 from trt_detector.imaging.upload import Uploads
 from trt_detector.models.model import Model
 from trt_detector.models.shapes import has_varying_tensors
+from trt_detector.models.stored import remove_stored_options
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +68,11 @@ def _cut_if_quicker(recipe: Recipe) -> Recipe:
     if not has_top_k or is_tied or engine_entry(recipe).path.exists():
         return recipe
     try:
-        return dataclasses.replace(recipe, model=prepared_model(model, replace_mish=False))
-    except ModelError:
+        cut = prepared_model(model, replace_mish=False)
+    except (ModelError, DeviceUnavailableError):  # Preparing needs ONNX Runtime; the GPU does not.
         return recipe
+    remove_stored_options(cut.proto)  # Other labels or preprocessing should not cost a build.
+    return dataclasses.replace(recipe, model=cut)
 
 
 def _for_dla(model: Model, settings: DetectorSettings) -> Model:

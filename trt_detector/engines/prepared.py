@@ -1,4 +1,4 @@
-"""The model that a DLA engine is built from, with its head cut: prepared once, and cached."""
+"""The model with its head cut, for the DLA or an end-to-end head: prepared once, and cached."""
 
 from __future__ import annotations
 

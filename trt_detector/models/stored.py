@@ -33,8 +33,12 @@ def options_text(options: ModelOptions) -> str:
 
 
 def store_options(proto: onnx.ModelProto, options: ModelOptions) -> None:
-    replace_all(proto.metadata_props, [e for e in proto.metadata_props if e.key != KEY])
+    remove_stored_options(proto)
     proto.metadata_props.add(key=KEY, value=options_text(options))
+
+
+def remove_stored_options(proto: onnx.ModelProto) -> None:
+    replace_all(proto.metadata_props, [e for e in proto.metadata_props if e.key != KEY])
 
 
 def with_stored_options(proto: onnx.ModelProto, given: ModelOptions) -> ModelOptions:
