@@ -1,7 +1,9 @@
 """What `bench` reports is checked here. How fast things are is not."""
 
 import json
+import os
 import time
+from unittest import mock
 
 import cv2
 import pytest
@@ -18,7 +20,7 @@ from trt_detector.bench.settings import BenchSettings
 from trt_detector.bench.timing import Subject, compare
 from trt_detector.cli import bench as command
 from trt_detector.cli.main import main
-from trt_detector.core.errors import UsageError
+from trt_detector.core.errors import TrtDetectorError, UsageError
 
 PACED = "ours, at the camera's rate"
 
@@ -106,6 +108,51 @@ def test_a_case_that_cannot_run_is_a_row_with_its_reason(bench, board):
     assert "Nothing could be measured" in bench(*flags, "--precisions", "int8", status=1)
 
 
+@pytest.mark.parametrize(
+    ("device", "measured"), [("gpu", ["gpu"]), ("dla:0", ["dla:0", "dla:1", "dla:0,dla:1"])]
+)
+def test_an_engine_file_runs_where_and_as_it_was_built(board, tmp_path, capsys, device, measured):
+    engine = str(tmp_path / "model.engine")
+    assert (
+        main(["build", save(raw_patch_finder(), tmp_path), "--device", device, "-o", engine]) == 0
+    )
+    flags = ["--parts", "detector", "--streams", "1", "--seconds", "0.01", "--rate", "1000"]
+    flags += ["--sizes", "64", "-o", str(tmp_path)]
+    assert main(["bench", engine, *flags]) == 0
+    rows = json.loads((tmp_path / "bench.json").read_text())["results"]
+    assert [
+        (row["case"]["device"], row["case"]["precision"], row["error"])
+        for row in rows
+        if row["subject"] == "ours"
+    ] == [(each, "", "") for each in measured]
+    assert main(["bench", engine, *flags, "--precisions", "int8"]) == 2
+    assert "precision is fixed" in capsys.readouterr().err
+    assert main(["bench", "no.engine", "-o", str(tmp_path)]) == 2
+
+
+def test_a_folder_that_cannot_be_written_is_refused_first(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path / "out")  # for root
+    assert "Cannot write to" in bench("--parts", "flow", "--devices", "cpu", status=2)
+
+
+def test_an_earlier_runs_plot_does_not_stay_beside_new_figures(bench, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/bench.png").touch()
+    bench("--parts", "detector", "--devices", "cpu", "--classes", "none", status=1)
+    assert sorted(os.listdir(tmp_path / "out")) == ["bench.json", "bench.txt"]
+
+
+def test_ctrl_c_does_not_wait_for_the_other_streams():
+    def interrupted(number):
+        if subject.latencies:  # past the warm-up
+            raise KeyboardInterrupt
+
+    subject, start = Subject([interrupted, lambda number: time.sleep(0.001)]), time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        compare(Case("", "cpu", (1, 1)), {"": subject}, 120, Memory(None), 9)
+    assert time.monotonic() - start < 15
+
+
 def test_candidates_come_from_lower_thresholds(tmp_path, capsys):
     flags = ["--parts", "candidates", "--devices", "cpu", "--seconds", "0.01", "--sizes", "320x240"]
     assert main(["bench", "self-test", *flags, "--json", "-o", str(tmp_path)]) == 0
@@ -132,6 +179,35 @@ def test_over_ros_each_subject_answers(bench):
     assert all(0 < row["answered_percent"] <= 100 and row["median_ms"] > 0 for row in rows)
     assert [bool(row["tracks_per_s"]) for row in rows[:4]] == [False, True, True, False]
     assert rows[1]["host_mib"] > rows[0]["host_mib"] > rows[4]["host_mib"]
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_frames_lost_at_either_end_of_the_time_count(monkeypatch, tmp_path, resumes):
+    pytest.importorskip("rclpy")
+    from rclpy.serialization import serialize_message
+    from std_msgs.msg import Header
+
+    from trt_detector.bench import over_ros
+
+    case, node = Case("ros", "cpu", (1, 1)), mock.Mock()
+
+    def answer(number):
+        note(serialize_message(Header(frame_id=str(number))))
+
+    def spin():
+        if resumes:
+            answer(120)
+
+    rig = over_ros._Rig(None, case, tmp_path, node, spin)
+    note = node.create_subscription.call_args_list[0].args[2]
+    for number in range(50, 59):
+        answer(number)
+    if resumes:
+        assert rig._answered_percent({0: 20}) == 10
+    else:
+        monkeypatch.setattr(over_ros, "_LONGEST_LATENCY", 0.01)
+        with pytest.raises(TrtDetectorError, match="stopped"):
+            rig._answered_percent({0: 20})
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -37,7 +37,9 @@ class Bench:
     gpu: Gpu | None
 
     def settings_for(self, case: Case) -> dict[str, Any]:
-        settings = {**self.detector_settings, "device": case.device, "precision": case.precision}
+        settings = {**self.detector_settings, "device": case.device}
+        if case.precision:
+            settings["precision"] = case.precision
         if case.device == "gpu" and case.cameras == 1:
             settings["batch"] = case.batch
         return settings

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import psutil
@@ -32,6 +32,7 @@ _CAMERAS_A_PROCESS = 4  # One Python process cannot publish many more in time.
 _MOST_FRAMES = 10
 _WARM_UP_FRAMES = 20
 _LONGEST_SILENCE = 120.0  # A node that builds its engine reports progress more often.
+_LONGEST_LATENCY = 10.0
 _PEERS = "trt_detector.bench.ros_peers"
 
 
@@ -80,6 +81,7 @@ class _Rig:
         folders = folders if case.cameras > 1 else [""]
         self._topics = [f"{folder}image_raw" for folder in folders]
         self._answers: list[Answer] = []
+        self._latest: dict[int, int] = {}  # by camera: the number of the frame answered last
         for camera, folder in enumerate(folders):
             note = self._noting(camera)
             node.create_subscription(Detection2DArray, f"{folder}detections", note, 100, raw=True)
@@ -94,6 +96,7 @@ class _Rig:
             now, header = time.monotonic(), deserialize_message(serialized, Header)
             sent = header.stamp.sec + header.stamp.nanosec / 1e9
             self._answers.append(Answer(camera, int(header.frame_id), now, now - sent))
+            self._latest[camera] = self._answers[-1].number
 
         return note
 
@@ -143,6 +146,7 @@ class _Rig:
                 warm, cpu_start, start = memory.read(processes), _cpu_s(processes), time.monotonic()
                 self._answers.clear()
                 self._tracks.clear()
+                before = dict(self._latest)
                 while time.monotonic() < start + self._bench.seconds:
                     self._spin()
                 seconds = time.monotonic() - start
@@ -152,9 +156,20 @@ class _Rig:
                 result.power_w = watts()
                 note_memory(result, warm, memory.read(processes))
                 _summarise(result, self._answers, seconds)
+                result.answered_percent = self._answered_percent(before)
             except (TrtDetectorError, psutil.Error) as error:
                 result.error = str(error)
         return result
+
+    def _answered_percent(self, before: Mapping[int, int]) -> float:
+        """Only a camera's next answer tells how many frames it has sent since its last one."""
+        at_end, deadline = dict(self._latest), time.monotonic() + _LONGEST_LATENCY
+        while any(self._latest[camera] == number for camera, number in at_end.items()):
+            if time.monotonic() > deadline:
+                raise TrtDetectorError("The results stopped. Run `trt-detector doctor`.")
+            self._spin()
+        sent = sum(self._latest[camera] - number for camera, number in before.items())
+        return 100 * len(self._answers) / sent
 
     def _warm_up(self, groups: Sequence[Children], has_flow: bool) -> None:
         started = last_news = time.monotonic()
@@ -188,12 +203,7 @@ def _cpu_s(processes: Sequence[psutil.Process]) -> float:
 
 
 def _summarise(result: Result, answers: Sequence[Answer], seconds: float) -> None:
-    numbers = collections.defaultdict(set)
-    for answer in answers:
-        numbers[answer.camera].add(answer.number)
-    if len(numbers) < result.case.cameras:
+    if len({answer.camera for answer in answers}) < result.case.cameras:
         raise TrtDetectorError("A camera got no answer in that time. Raise --seconds.")
-    sent = sum(max(each) - min(each) + 1 for each in numbers.values())
     result.frames, result.frames_per_s = len(answers), len(answers) / seconds
-    result.answered_percent = 100 * len(answers) / sent
     result.set_latencies([answer.latency for answer in answers])

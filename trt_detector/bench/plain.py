@@ -31,7 +31,10 @@ class Plain:
             self._outputs = [network.outputs[each.name] for each in self._model.head.outputs]
             specs = [tensor.spec for tensor in (network.input, *self._outputs)]
             if any(spec.varies or not spec.is_plain for spec in specs):
-                raise UsageError("It reads neither the DLA's formats nor outputs of varying size.")
+                raise UsageError(
+                    "The plain pipeline reads neither the DLA's formats nor outputs of varying "
+                    "size. Use `--dla-native-formats false`, or a model without an NMS inside."
+                )
             with stream.gpu.current():
                 self._input, *self._results = [stream.pinned(s.shape, s.dtype) for s in specs]
 

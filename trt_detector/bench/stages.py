@@ -1,4 +1,4 @@
-"""Takes a detector's work apart: the time of each stage, and the floor that no pipeline beats."""
+"""Takes a detector's work apart: the time of each stage, and the floor to compare it with."""
 
 from __future__ import annotations
 

@@ -37,12 +37,15 @@ def all_devices(detector: DetectorSettings, gpu: Gpu | None) -> list[str]:
     return [*cores, *both, *(["gpu"] if "gpu" in on_board else []), "cpu"]
 
 
-def cases_of(settings: BenchSettings, devices: list[str]) -> Iterator[Case]:
+def cases_of(settings: BenchSettings, devices: list[str], is_built: bool = False) -> Iterator[Case]:
+    """An engine that `is_built` has a precision of its own, and does not tell which."""
     parts = settings.parts or ("detector", "flow", "both", *([] if why_no_ros() else ["ros"]))
     if "ros" in parts and (reason := why_no_ros()):
         raise UsageError(f"ROS 2 cannot be imported ({reason}). Source it, or leave out `ros`.")
 
     def precisions(device: str) -> tuple[str, ...]:
+        if is_built:
+            return ("",)
         return ("fp32",) if device == "cpu" else settings.precisions
 
     best = devices[0]

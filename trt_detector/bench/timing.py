@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -65,10 +66,11 @@ def compare(
 
 def _take_turn(subject: Subject, seconds: float, cycle: int) -> None:
     start, cpu_start = time.perf_counter(), time.process_time()
+    aborted = threading.Event()
 
     def repeat(call: Call) -> None:
         ended = start
-        while ended < start + seconds:
+        while ended < start + seconds and not aborted.is_set():
             number = len(subject.latencies) % cycle
             subject.before()
             began = time.perf_counter()
@@ -79,10 +81,13 @@ def _take_turn(subject: Subject, seconds: float, cycle: int) -> None:
                 subject.boxes[number] = boxes
 
     with ThreadPoolExecutor(len(subject.calls)) as threads:
-        others = [threads.submit(repeat, call) for call in subject.calls[1:]]
-        repeat(subject.calls[0])
-        for other in others:
-            other.result()
+        try:
+            others = [threads.submit(repeat, call) for call in subject.calls[1:]]
+            repeat(subject.calls[0])
+            for other in others:
+                other.result()
+        finally:
+            aborted.set()  # Else Ctrl-C would wait for the other threads' turn to end.
     subject.wall_s += time.perf_counter() - start
     subject.cpu_s += time.process_time() - cpu_start
     if (power := watts()) is not None:

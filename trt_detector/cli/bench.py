@@ -8,6 +8,7 @@ import importlib.util
 import io
 import json
 import logging
+import os
 from pathlib import Path
 from typing import Mapping, Sequence
 
@@ -19,6 +20,7 @@ from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import print_json, print_table
 from trt_detector.core.errors import TrtDetectorError, UsageError
 from trt_detector.core.files import save_as, user_path
+from trt_detector.detection.detector import Detector
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines.ready import is_engine_file
 from trt_detector.flow.settings import FlowSettings
@@ -53,9 +55,16 @@ def run(arguments: argparse.Namespace) -> None:
     if "auto" in settings.devices:
         raise UsageError("--devices takes devices by name. Leave it out to measure them all.")
     gpu = usable_gpu(detector.cuda_binding)
-    cases = list(cases_of(settings, list(settings.devices) or all_devices(detector, gpu)))
-    if any(case.part != "flow" for case in cases) and not is_engine_file(detector.model):
-        load_model(detector.model, detector)  # A wrong model is one error, not one for each row.
+    devices, is_built = all_devices(detector, gpu), is_engine_file(detector.model)
+    if is_built and arguments.precisions is not None:
+        raise UsageError("An engine's precision is fixed. For --precisions, use its ONNX file.")
+    if settings.parts != ("flow",):  # A wrong model is one error, not one for each row.
+        if is_built:
+            with Detector(**for_detector) as opened:
+                devices = [each for each in devices if each[:3] == opened.device[:3]]
+        else:
+            load_model(detector.model, detector)
+    cases = list(cases_of(settings, list(settings.devices) or devices, is_built))
     about = {"model": Path(detector.model).name, "frames": settings.video, **describe_hardware(gpu)}
     folder = _made(user_path(arguments.output))
 
@@ -67,6 +76,8 @@ def run(arguments: argparse.Namespace) -> None:
         # After each case, so that Ctrl-C loses nothing.
         save_as(str(folder / "bench.json"), json.dumps(report.as_json(about, results)).encode())
         save_as(str(folder / "bench.txt"), _text(about, results).encode())
+        with contextlib.suppress(OSError):
+            (folder / "bench.png").unlink()  # It shows an earlier run.
     if arguments.json:
         print_json(report.as_json(about, results))
     else:
@@ -85,6 +96,8 @@ def _made(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot make {folder} ({error.strerror}). Set --output.") from None
+    if not os.access(folder, os.W_OK):  # Now, and not once a case has been measured.
+        raise UsageError(f"Cannot write to {folder}. Set --output.")
     return folder
 
 
