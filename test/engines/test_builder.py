@@ -24,7 +24,7 @@ from trt_detector.detection.devices import engine_status
 from trt_detector.detection.engine_backends import recipes_for
 from trt_detector.detection.preprocess import preprocess
 from trt_detector.detection.settings import DetectorSettings
-from trt_detector.engines import build, progress
+from trt_detector.engines import build, progress, store
 from trt_detector.engines.batches import Profile, Profiles, choose_profile
 from trt_detector.engines.listing import read_engine_list
 from trt_detector.engines.store import engine_entry
@@ -171,6 +171,23 @@ def test_an_end_to_end_head_is_cut_unless_its_engine_is_built(jetson):
     )
     engine_entry(recipe(2).for_one_picture()).write(b"an engine of the whole graph")
     assert recipe(1).model is model
+
+
+def test_a_cut_head_that_does_not_build_gives_way_to_the_whole_graph(jetson, monkeypatch, tmp_path):
+    def refuse_cut(recipe, build_engine=store.build_engine):
+        heads.append(recipe.model.head.name)
+        if heads[-1] == "end_to_end_raw":
+            raise ModelError("TensorRT cannot build it.")
+        return build_engine(recipe)
+
+    jetson()
+    heads, path, engine = [], str(model_path("yolo26n")), str(tmp_path / "whole.engine")
+    monkeypatch.setattr(store, "build_engine", refuse_cut)
+    assert main(["build", path, "--device", "gpu", "--verify", "false", "-o", engine]) == 0
+    for model in (path, engine):
+        with Detector(model, "gpu", verify=False) as detector:
+            assert detector.backends[0].model.head.name == "end_to_end"
+    assert heads == ["end_to_end_raw", "end_to_end"]
 
 
 def test_a_cut_engine_serves_other_labels_and_preprocessing(jetson):

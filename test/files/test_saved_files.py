@@ -128,6 +128,13 @@ def test_engine_lists(tmp_path, form):
     )
 
 
+@pytest.mark.parametrize("number", ["1024", "0x400", "0b10000000000", "1_024", "+1024", "1024.0"])
+def test_an_engine_list_takes_yamls_whole_numbers(tmp_path, number):
+    (tmp_path / "list.yaml").write_text(f"engines:\n- model: x\n  workspace_mib: {number}\n")
+    (entry,) = read_engine_list(str(tmp_path / "list.yaml"))
+    assert BuildSettings.from_mapping(entry).workspace_mib == 1024
+
+
 def test_paths_in_a_list_are_found_beside_it_and_at_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "my lists").mkdir()

@@ -123,6 +123,8 @@ def _build_on(settings: BuildSettings, model: Model, force: bool, start: float) 
         # Running it once also compiles our kernels, so that the node's first start is quick.
         for backend in open_backends(model, settings, cameras=settings.cameras).backend:
             backend.close()
+        # It differs now if a cut head was given up for the whole graph.
+        recipe = recipes_for(model, settings, settings.device, settings.cameras)[0]
         entry = built_entry(recipe)
         if entry is None or (entry.path in unstored and not settings.output):
             raise UsageError(

@@ -60,6 +60,8 @@ class Integer(Number):
         self.expects = f"a whole number from {low} to {high}"
 
     def parse(self, value: Any) -> int:
+        if isinstance(value, str) and re.match(r"\s*\+?0[xb]", value):  # as YAML 1.1 reads them
+            value = int(value, 0)
         number = super().parse(value)
         if not number.is_integer():
             raise ValueError

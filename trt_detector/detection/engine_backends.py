@@ -120,7 +120,13 @@ def open_built(
             if settings.batch:
                 raise
             log.warning("Frames go through the engine in turn. %s", error)
-    return open_built(recipe.for_one_picture(), original, settings, uploads, rebuild)
+            simpler = recipe.for_one_picture()
+        except ModelError as error:
+            if recipe.for_dla or recipe.model is original:
+                raise
+            log.warning("The engine is built with the model's own head. %s", error)
+            simpler = dataclasses.replace(recipe, model=original)
+    return open_built(simpler, original, settings, uploads, rebuild)
 
 
 def backend_for(

@@ -127,13 +127,24 @@ def _jpeg_2000(data: memoryview) -> tuple[int, ...]:
     return struct.unpack_from(">II", data, bytes(data).index(b"\xff\x4f\xff\x51") + 8)
 
 
+def _named_sides(*patterns: bytes) -> Callable[[memoryview], tuple[int, ...]]:
+    """A text header may name a side twice, so take the largest."""
+    return lambda data: tuple(
+        max(map(int, re.findall(pattern + rb"\s*(\d{1,20})", bytes(data[:_SEARCHED_BYTES]))))
+        for pattern in patterns
+    )
+
+
 FORMATS: dict[str, tuple[bytes, Callable[[memoryview], tuple[int, ...]]]] = {
     "JPEG": (rb"\xff\xd8", _jpeg),
     "PNG": (rb"\x89PNG\r\n\x1a\n", _png),
     "BMP": (rb"BM", _bmp),
     "TIFF": (rb"II[*+]\x00|MM\x00[*+]", _tiff),
     "WebP": (rb"RIFF....WEBP", _webp),
-    "Netpbm": (rb"P[1-6]\s", _netpbm),
+    "Netpbm": (rb"P[1-6Ff]\s", _netpbm),
+    "PAM": (rb"P7\s", _named_sides(rb"WIDTH", rb"HEIGHT")),
+    "Radiance HDR": (rb"#\?R", _named_sides(rb"\+X", rb"(?m)^-Y")),
+    "Sun raster": (rb"\x59\xa6\x6a\x95", lambda data: struct.unpack_from(">II", data, 4)),
     # Pictures from the web are often these, under the name of a JPEG.
     "GIF": (rb"GIF8", _gif),
     "AVIF": (rb"....ftypavi[fs]", _avif),

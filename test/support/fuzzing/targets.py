@@ -268,6 +268,7 @@ def encoded_pictures(width=64, height=48):
     """Return a picture in each format that this OpenCV writes."""
     picture = smooth_picture(width, height)
     forms = dict.fromkeys(["jpg", "png", "bmp", "tif", "ppm", "webp", "gif", "avif", "jp2"], ())
+    forms.update(dict.fromkeys(["pam", "pfm", "hdr", "ras"], ()))
     forms["progressive.jpg"] = (cv2.IMWRITE_JPEG_PROGRESSIVE, 1)
     forms["lossy.webp"] = (cv2.IMWRITE_WEBP_QUALITY, 80)
     forms["text.ppm"] = (cv2.IMWRITE_PXM_BINARY, 0)
