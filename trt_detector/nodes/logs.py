@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import time
 import traceback
-from typing import Any
+from typing import Any, Callable
 
 from trt_detector.core.errors import TrtDetectorError
 
@@ -42,10 +43,14 @@ class RosLogHandler(logging.Handler):
 class LatestMessage(logging.Handler):
     """Within its `with` block, `text` is what the library said last."""
 
-    text = ""
+    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        super().__init__()
+        self.text, self._on_change = "", on_change
 
     def emit(self, record: logging.LogRecord) -> None:
         self.text = record.getMessage()
+        with contextlib.suppress(Exception):  # The node may be gone while a build runs on.
+            self._on_change()
 
     def __enter__(self) -> None:
         logging.getLogger("trt_detector").addHandler(self)
