@@ -22,6 +22,14 @@ def wait_and_warm_up(self, cameras):
     warm_up(self, cameras)
 CpuBackend.warm_up = wait_and_warm_up
 """
+STALLED_FLOW = """
+from trt_detector.flow.cpu_flow import CpuFlow
+follow = CpuFlow.follow
+def wait_and_follow(self, frame):
+    while os.path.exists({!r}): time.sleep(0.02)
+    return follow(self, frame)
+CpuFlow.follow = wait_and_follow
+"""
 
 
 def test_rounds_leak_no_thread_subscription_host_or_gpu_memory(ros, any_gpu_faults, patch_model):
@@ -95,6 +103,23 @@ def test_a_managers_configure_holds_up_nothing(ros, patch_model, tmp_path):
     ros.until(lambda: ros.state(NODE) == "configuring")
     assert node.stop() == 0
     assert "Traceback" not in node.log
+
+
+def test_a_build_that_stalls_the_flow_beside_it_ends_neither(ros, patch_model, tmp_path):
+    """Otherwise each restart would begin the build again, and it would never end."""
+    (hold := tmp_path / "hold").touch()
+    stall = tmp_path / "stall"
+    prelude = SLOW_LOAD.format(str(hold)) + STALLED_FLOW.format(str(stall))
+    node = ros.start("detector_and_flow", prelude, model=patch_model, device="cpu")
+    tracks = ros.collect(Detection2DArray, "tracks")
+    ros.stream(image(PICTURE))
+    ros.more(tracks, 30)
+    assert ros.set("flow_node", fault_timeout=1).successful
+    stall.touch()
+    ros.spin(2.5)
+    stall.unlink(), hold.unlink()
+    assert node.process.poll() is None, node.log
+    ros.until(lambda: tracks[-1].detections)
 
 
 def value_of(ros, name):

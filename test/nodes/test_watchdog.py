@@ -24,6 +24,10 @@ class Clocked:
         self.ended += 1
         self.wait(0.05)
 
+    def warm_up(self):
+        for _ in range(10):
+            self.work(0.05)
+
 
 @pytest.mark.parametrize(("usual", "limit"), [(None, 30), (0.05, 5), (0.5, 5), (4, 40)])
 def test_a_hang_is_judged_by_how_long_the_work_takes(usual, limit):
@@ -41,16 +45,32 @@ def test_a_hang_is_judged_by_how_long_the_work_takes(usual, limit):
         node.wait(0.2)
 
 
+def test_a_quick_first_frame_says_nothing_of_the_second():
+    """The flow only keeps its first frame, and a frame that cannot be read takes no time."""
+    node = Clocked()
+    node.work(0.05)
+    node.work(5.5)
+    assert node.watchdog.hangs == 0
+
+
+def test_patience_with_other_work_ends_after_a_few_frames():
+    node = Clocked()
+    node.watchdog.expect_other_work()
+    node.warm_up()
+    with pytest.raises(InferenceError, match="has hung"):
+        node.work(5.5)
+
+
 def test_a_longer_timeout_is_more_patient():
     node = Clocked(timeout=20)
-    node.work(0.05)
+    node.warm_up()
     node.work(3.9)
     assert node.watchdog.hangs == 0
 
 
 def test_a_slower_model_and_a_suspended_process_are_no_hangs():
     node = Clocked()
-    node.work(0.05)
+    node.warm_up()
     node.begun += 1
     node.now += 3600
     node.wait(0.1)

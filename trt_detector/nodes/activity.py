@@ -49,8 +49,10 @@ class Activity(Closing):
         self._workers.batch = batch_size
         self._workers.drain()
 
-    def check(self) -> None:
+    def check(self, is_loading: bool) -> None:
         """Raise InferenceError if the work has failed or hung for good."""
+        if is_loading:  # A build competes for the GPU, the memory and Python's lock.
+            self._watchdog.expect_other_work()
         self._watchdog.check(self._node.settings.fault_timeout)
         if self._watchdog.hang and self._throttle.allows("hang"):
             self._node.get_logger().error(self._watchdog.hang)

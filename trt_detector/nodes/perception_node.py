@@ -116,11 +116,14 @@ class PerceptionNode(LifecycleNode, Generic[S]):
             self._deactivate()
             self._clean_up()
 
-    def check(self) -> None:
-        """Raise InferenceError if the work has failed or hung for good. Call it often."""
+    def check(self, is_loading: bool) -> None:
+        """Raise InferenceError if the work has failed or hung for good. Call it often.
+
+        `is_loading` tells whether any node of this process is.
+        """
         try:
             if (activity := self._activity) is not None:
-                activity.check()
+                activity.check(is_loading)
         except InferenceError as error:
             self.failure = InferenceError(f"Exiting, to be started again. {error}")
             self.get_logger().error(str(self.failure))

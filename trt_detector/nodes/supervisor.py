@@ -27,11 +27,12 @@ class Supervisor:
 
     def check(self) -> None:
         """Raise InferenceError if a node's work has failed or hung for good."""
+        is_loading = any(node.is_loading for node in self._nodes)
         for node in self._nodes:
-            node.check()
+            node.check(is_loading)
         timeouts = [node.settings.fault_timeout for node in self._nodes]
         # Loading a large model can hold Python's lock for long.
-        if not all(timeouts) or any(node.is_loading for node in self._nodes):
+        if not all(timeouts) or is_loading:
             self.cancel_alarm()
         elif self._nodes and (beats := self._nodes[0].diagnostics.beats) != self._beats:
             self._beats = beats

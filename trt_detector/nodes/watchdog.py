@@ -11,7 +11,8 @@ from trt_detector.core.errors import InferenceError
 _PATIENCE = 0.2  # the share of the timeout after which the work on a frame counts as hung
 _LEAST_PATIENCE = 1.0  # seconds
 _QUICK_WORK = 0.5  # Both limits grow in step with work that takes longer than this.
-_FIRST_WORK = 3.0  # what is assumed until a frame has been timed
+_FIRST_WORK = 3.0  # what is assumed, at the least, of the first few frames
+_FEW = 8  # One is too few: the flow only keeps its first frame.
 _LONGEST_STEP = 0.25  # A longer time between looks is a suspended process, not a hang.
 _FEWEST_FAILURES = 3
 
@@ -27,13 +28,14 @@ class Watchdog:
         self.hang = ""  # what to report while the work hangs
         self.hangs = 0
         self._looked_at, self._ended, self._busy_for = now(), 0, 0.0
-        self._durations: collections.deque[float] = collections.deque(maxlen=8)
+        self._durations: collections.deque[float] = collections.deque(maxlen=_FEW)
+        self._known_from = _FEW
         self._failing_cameras: set[str] = set()
         self._failures, self._first_failure, self._last_failure, self._reason = 0, 0.0, 0.0, ""
 
     def expect_other_work(self) -> None:
-        """Another model may be much slower."""
-        self._durations.append(_FIRST_WORK)
+        """Treat the next frames as first ones: another model, or a build, may slow them much."""
+        self._known_from = self._progress()[0] + _FEW
 
     def succeeded(self, camera: str) -> None:
         # One success proves little: after a failure, the flow's next frame skips most kernels.
@@ -53,7 +55,8 @@ class Watchdog:
     def check(self, timeout: float) -> None:
         """Raise InferenceError if a fault has lasted for `timeout` seconds. 0 is no limit."""
         self._time_the_work()
-        scale = max(1, max(self._durations.copy(), default=_FIRST_WORK) / _QUICK_WORK)
+        assumed = _FIRST_WORK if self._ended < self._known_from else _QUICK_WORK
+        scale = max([assumed, *self._durations]) / _QUICK_WORK
         if self._busy_for > max(_PATIENCE * timeout, _LEAST_PATIENCE) * scale:
             self.hangs += not self.hang
             self.hang = f"The work on a frame has hung for {self._busy_for:.1f} s."
