@@ -1,5 +1,6 @@
 """The parts of the nodes that need no ROS."""
 
+import logging
 import queue
 import threading
 import xml.etree.ElementTree as ElementTree
@@ -13,6 +14,7 @@ from trt_detector.nodes.frame_clock import FrameClock
 from trt_detector.nodes.health import CameraHealth, Level
 from trt_detector.nodes.launch_overrides import read_overrides
 from trt_detector.nodes.launch_plan import blinking_tracks, launch_arguments, misspellings, plan
+from trt_detector.nodes.logs import LatestMessage
 from trt_detector.nodes.mailbox import Workers
 from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import ImageTopics, all_options
@@ -195,3 +197,12 @@ def test_a_rate_at_which_tracks_blink_is_warned_of(tmp_path):
     config.write_text("detector_node: {ros__parameters: {max_rate: 0.5}}")
     assert blinking_tracks({"config": str(config)}, CONFIG) == [warning]
     assert blinking_tracks({"config": str(config), "track_max_age": "4"}, CONFIG) == []
+
+
+def test_the_latest_message_is_announced_only_within_its_block():
+    heard, log = [], logging.getLogger("trt_detector.engines")
+    latest = LatestMessage(on_change=lambda: heard.append(latest.text))
+    with latest:
+        log.warning("Building.")
+    log.warning("Too late.")
+    assert (heard, latest.text) == (["Building."], "")

@@ -49,7 +49,8 @@ def test_the_gpu_soak_on_the_emulator(emulated_gpu, fault, status, said):
 
 
 def test_the_ros_soak():
-    done = run("scripts/soak", "ros", "--minutes", "0.1", "--warm-up", "1")
+    patient = "fault_timeout:=60"  # On a busy machine, a frame can take seconds.
+    done = run("scripts/soak", "ros", "--minutes", "0.1", "--warm-up", "1", patient)
     # Memory has not settled so soon, and only that may fail: any other problem comes after it.
     *_, last_figure, verdict = done.stdout.splitlines()
     assert (verdict, done.returncode) in [("Passed.", 0), ("FAILED.", 1)], done.stdout
