@@ -194,7 +194,7 @@ def test_pip_installs_from_git_and_the_demo_runs_outside_the_checkout(workspace)
 def test_the_install_script_builds_a_workspace_again_and_again(workspace):
     def install(*flags):
         script = workspace.source / "scripts" / "install"
-        variables = {"PYTHON": sys.executable, "PIP_NO_INDEX": "1"}
+        variables = {"PYTHON": sys.executable, "PIP_NO_INDEX": "1", "SUDO_USER": ""}
         return workspace.run(script, "--no-rosdep", *flags, cwd="/", **variables)
 
     assert "colcon build" in install("--dry-run").stdout
@@ -207,3 +207,22 @@ def test_the_install_script_builds_a_workspace_again_and_again(workspace):
     prefix = workspace.folder / "install" / "trt_detector"
     workspace.check_install(workspace.sourced, prefix)
     check_demo(workspace.sourced(prefix / "lib" / "trt_detector" / "trt-detector", *DEMO))
+
+
+def plan_an_install(*flags, **variables):
+    environment = {**os.environ, "PYTHON": sys.executable, "SUDO_USER": "", **variables}
+    command = [ROOT / "scripts" / "install", "--no-rosdep", "--dry-run", *flags]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+@needs_ros
+def test_a_tilde_in_the_workspace_is_the_home_folder():
+    done = plan_an_install("--workspace=~/my ws")
+    assert f"+ mkdir -p {(Path.home() / 'my ws').resolve()}\n" in done.stdout, done.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can seem to be under sudo")
+def test_the_install_script_refuses_sudo_before_any_step():
+    done = plan_an_install(SUDO_USER="robot")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "without sudo" in done.stderr
