@@ -1,5 +1,10 @@
 """What the nodes' processes survive, and how they start."""
 
+import re
+import signal
+from pathlib import Path
+
+import psutil
 import pytest
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
@@ -16,6 +21,16 @@ ENDLESS_BUILD = """
 import threading
 from trt_detector.nodes.detector_node import DetectorNode
 DetectorNode.load = lambda self, resources: threading.Event().wait()
+"""
+FROZEN_LOAD = """
+import ctypes, time
+from trt_detector.nodes import supervisor
+from trt_detector.nodes.detector_node import DetectorNode
+supervisor._SHORTEST_ALARM = 0.3
+def freeze(self, resources):
+    time.sleep(1)
+    ctypes.PyDLL(None).sleep(100)  # PyDLL keeps the GIL.
+DetectorNode.load = freeze
 """
 # Humble does not catch the state machine's error.
 HUMBLE_LIFECYCLE = """
@@ -105,3 +120,29 @@ FlowNode.load = load
     node = ros.start("detector_and_flow", ENDLESS_BUILD + failing, device="cpu")
     assert ros.until(node.process.poll) == 2
     assert "No such device." in node.log
+
+
+def test_a_start_frees_the_shared_memory_of_a_killed_node_but_not_of_a_live_one(ros):
+    def segments_of(node):
+        files = psutil.Process(node.process.pid).open_files()
+        locks = [file.path for file in files if re.search(r"_[0-9a-f]{16}_el$", file.path)]
+        segments = [Path(lock[: -len("_el")]) for lock in locks]
+        return [each for each in segments if each.stat().st_size >= 64 << 20]  # Not ROS's own.
+
+    killed, alive = ros.start("overlay_node"), ros.start("overlay_node")
+    ros.until(
+        lambda: ros.node.get_node_names_and_namespaces().count(("overlay_node", ros.namespace)) == 2
+    )
+    dead, living = segments_of(killed), segments_of(alive)
+    if not (dead and living):
+        pytest.skip("this middleware has no Fast DDS shared memory")
+    killed.stop(signal.SIGKILL)
+    ros.start("overlay_node")
+    ros.until(lambda: not any(segment.exists() for segment in dead))
+    assert all(segment.exists() for segment in living)
+
+
+def test_a_process_that_freezes_while_it_loads_is_ended(ros):
+    node = ros.start("detector_node", prelude=FROZEN_LOAD, fault_timeout=0.05)
+    assert ros.until(node.process.poll) == -signal.SIGALRM
+    assert "in freeze" in node.log

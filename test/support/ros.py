@@ -142,6 +142,10 @@ class NodeProcess:
         self.process.send_signal(number)
         try:
             return self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.process.send_signal(signal.SIGALRM)  # It logs every thread's stack.
+            time.sleep(1)
+            pytest.fail(f"The node does not stop.\n{self.log}")
         finally:
             self.process.kill()
 

@@ -23,6 +23,7 @@ from trt_detector.nodes.launch_overrides import read_overrides
 from trt_detector.nodes.logs import RosLogHandler, explain
 from trt_detector.nodes.overlay_node import OverlayNode
 from trt_detector.nodes.parameter_files import tidy_parameter_files
+from trt_detector.nodes.shared_memory import free_dead_segments
 from trt_detector.nodes.supervisor import Supervisor
 
 _POLL_PERIOD = 0.05
@@ -128,6 +129,7 @@ def _spin(executor: Any, logger: Any) -> None:
 
 
 def _initialise_ros() -> None:
+    free_dead_segments()
     with tidy_parameter_files(sys.argv) as arguments:
         rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
 

@@ -11,6 +11,7 @@ from trt_detector.nodes.perception_node import PerceptionNode
 
 _FROZEN_TIMEOUTS = 6  # A process that stands still for this many `fault_timeout`s is ended.
 _SHORTEST_ALARM = 6.0
+_WHILE_LOADING = 10  # times as long: a large model can hold Python's lock for a while
 _STDERR = 2
 
 
@@ -19,7 +20,7 @@ class Supervisor:
 
     def __init__(self, nodes: Sequence[object]) -> None:
         self._nodes = [node for node in nodes if isinstance(node, PerceptionNode)]
-        self._beats = 0
+        self._beats: int | None = None
         if self._nodes:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             faulthandler.register(signal.SIGALRM, _STDERR, chain=True)  # It logs every stack.
@@ -31,13 +32,16 @@ class Supervisor:
         for node in self._nodes:
             node.check(is_loading)
         timeouts = [node.settings.fault_timeout for node in self._nodes]
-        # Loading a large model can hold Python's lock for long.
-        if not all(timeouts) or is_loading:
+        if not timeouts or not all(timeouts):
             self.cancel_alarm()
-        elif self._nodes and (beats := self._nodes[0].diagnostics.beats) != self._beats:
-            self._beats = beats
+            return
+        beats = self._nodes[0].diagnostics.beats
+        if beats != self._beats or is_loading:
             seconds = max(_FROZEN_TIMEOUTS * max(timeouts), _SHORTEST_ALARM)
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+            # A load may begin, and take the lock, before the next check.
+            may_load = is_loading or not beats
+            signal.setitimer(signal.ITIMER_REAL, seconds * (_WHILE_LOADING if may_load else 1))
+            self._beats = beats
 
     def cancel_alarm(self) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
