@@ -27,6 +27,7 @@ from trt_detector.core.errors import TrtDetectorError
 from trt_detector.demo.confinement import confined_ros
 from trt_detector.demo.launching import Command, commands
 from trt_detector.demo.processes import Children
+from trt_detector.nodes.messages import stamp_seconds
 
 _CAMERAS_A_PROCESS = 4  # One Python process cannot publish many more in time.
 _MOST_FRAMES = 10
@@ -94,9 +95,8 @@ class _Rig:
         def note(serialized: bytes) -> None:
             # Only the header is read, so that the number of boxes does not delay the next arrival.
             now, header = time.monotonic(), deserialize_message(serialized, Header)
-            sent = header.stamp.sec + header.stamp.nanosec / 1e9
-            self._answers.append(Answer(camera, int(header.frame_id), now, now - sent))
-            self._latest[camera] = self._answers[-1].number
+            number = self._latest[camera] = int(header.frame_id)
+            self._answers.append(Answer(camera, number, now, now - stamp_seconds(header)))
 
         return note
 
@@ -109,8 +109,7 @@ class _Rig:
         return commands(arguments, config, os.environ, self._scratch, with_launch=False)
 
     def peer(self, name: str) -> list[Command]:
-        orders = {"input": "image_raw", "output": "detections"}
-        return [self._program(name, name, settings=self._bench.settings_for(self._case), **orders)]
+        return [self._program(name, name, settings=self._bench.settings_for(self._case))]
 
     def cameras(self) -> Iterator[Command]:
         """Their frames are spread evenly over a period, as free-running cameras' are on average."""

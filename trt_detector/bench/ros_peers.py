@@ -53,16 +53,16 @@ def cameras() -> None:
                 publisher.publish(message)
 
 
-def _answer(node: Any, orders: dict[str, Any], answer: Callable[[Image], Any]) -> None:
-    publisher = node.create_publisher(Detection2DArray, orders["output"], 10)
-    node.create_subscription(Image, orders["input"], lambda m: publisher.publish(answer(m)), 1)
+def _answer(node: Any, answer: Callable[[Image], Any]) -> None:
+    publisher = node.create_publisher(Detection2DArray, "detections", 10)
+    node.create_subscription(Image, "image_raw", lambda m: publisher.publish(answer(m)), 1)
     rclpy.spin(node)
 
 
 def idle_node() -> None:
     """Takes each frame, and answers with no boxes: the cost of ROS alone."""
-    with _node("idle") as (node, orders):
-        _answer(node, orders, lambda image: Detection2DArray(header=image.header))
+    with _node("idle") as (node, _):
+        _answer(node, lambda image: Detection2DArray(header=image.header))
 
 
 def plain_node() -> None:
@@ -76,4 +76,4 @@ def plain_node() -> None:
             bgr = np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, 3)
             return detections_message(plain.detect(bgr), detector.labels, image.header)
 
-        _answer(node, orders, answer)
+        _answer(node, answer)

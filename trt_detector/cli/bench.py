@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib.util
-import io
 import json
 import logging
 import os
@@ -17,7 +16,7 @@ from trt_detector.bench.hardware import describe_hardware, usable_gpu
 from trt_detector.bench.results import Result
 from trt_detector.bench.settings import BenchSettings
 from trt_detector.cli.arguments import add_settings, given_settings
-from trt_detector.cli.output import print_json, print_table
+from trt_detector.cli.output import format_table, print_json
 from trt_detector.core.errors import TrtDetectorError, UsageError
 from trt_detector.core.files import save_as, user_path
 from trt_detector.detection.detector import Detector
@@ -102,7 +101,5 @@ def _made(folder: Path) -> Path:
 
 
 def _text(about: Mapping[str, str], results: Sequence[Result]) -> str:
-    with contextlib.redirect_stdout(io.StringIO()) as text:
-        print("".join(f"{name}: {value}\n" for name, value in about.items()))
-        print_table(*report.table(results))
-    return text.getvalue()
+    facts = "".join(f"{name}: {value}\n" for name, value in about.items())
+    return f"{facts}\n{format_table(*report.table(results))}\n"
