@@ -14,7 +14,13 @@ from onnx import numpy_helper
 
 from support.data import model_path
 from support.tensorrt_double import VERSIONS
-from support.tiny_models import patch_finder, patch_scene, raw_patch_finder, save
+from support.tiny_models import (
+    patch_finder,
+    patch_scene,
+    raw_patch_finder,
+    save,
+    write_calibration_cache,
+)
 from trt_detector import Detector, Frame
 from trt_detector.cli.main import main
 from trt_detector.core.errors import GpuError, ModelError, UsageError
@@ -294,13 +300,42 @@ def test_int8_outlives_its_frames_and_an_unwritable_calibration_cache(jetson, fr
 def test_the_calibrator_keeps_depthwise_convolutions_in_fp16(jetson, frames):
     trt = jetson()
     boxes_of(model_path("yolox-nano"), precision="int8", calibration=frames, verify=False)
-    network = trt.builds[0].network
+    network = trt.builds[-1].network
     held = {layer.name for layer in network._layers if layer.precision == trt.DataType.HALF}
     nodes = network._proto.graph.node
     depthwise = {node.name for node in nodes if attributes_of(node).get("group", 1) > 1}
     assert len(depthwise) == 30
     assert depthwise < held
     assert len(held) == 30 + 9  # and the last convolutions
+
+
+@pytest.mark.parametrize("scales", ["calibrated", "calibrated, with no cache", "given"])
+@pytest.mark.parametrize("version", ["8.5.2.2", "10.3.0"])
+def test_the_decoder_gets_no_int8_scales(
+    jetson, patch_model, frames, tmp_path, empty_cache, version, scales
+):
+    """With them, TensorRT 8.5 rounds yolov4-tiny's logits to steps of 0.2, at 0.01 of AP."""
+    trt, settings = jetson(version), {"calibration": frames}
+    if scales == "given":
+        settings = {"calibration_cache": write_calibration_cache(patch_finder(), tmp_path)}
+    elif "no cache" in scales:
+        empty_cache.write_text("a file, where the folder should be")
+    np.testing.assert_allclose(boxes_of(patch_model, precision="int8", **settings), BOXES, atol=1)
+    network = trt.builds[-1].network
+    pooled = {node.output[0] for node in network._proto.graph.node if "Pool" in node.op_type}
+    assert network._scaled == {"images", *pooled}
+    assert len(trt.calibrated_on) == (0 if scales == "given" else 3)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_failed_build_gives_its_own_reason_beside_a_timing_cache(
+    jetson, patch_model, frames, precision
+):
+    trt = jetson("8.5.2.2")
+    boxes_of(patch_model, workspace_mib=64)
+    trt.rejected_formats = ["LINEAR"]
+    with pytest.raises(ModelError, match=r"onnx: No implementation reads LINEAR\. Try"):
+        boxes_of(patch_model, precision=precision, calibration=frames)
 
 
 def test_a_failed_rebuild_keeps_the_engine_and_a_stale_description_is_ignored(

@@ -10,12 +10,14 @@ from support.boxes import assert_agree
 from support.data import REFERENCE_AP, data_path, model_path, street_frames
 from support.int8_frames import write_black_folder, write_calibration_folder, write_pictures
 from support.nvidia import needs_tensorrt
-from support.tiny_models import patch_scene, raw_patch_finder, save
+from support.tiny_models import patch_finder, patch_scene, raw_patch_finder, save
 from trt_detector import Detector
 from trt_detector.cli.main import main
 from trt_detector.core.errors import ModelError
 from trt_detector.engines.tensorrt_api import load_tensorrt
 from trt_detector.evaluation.coco import SCORING_SETTINGS, CocoDataset, score
+from trt_detector.models.graph import GraphView
+from trt_detector.models.quantization.sites import head_tensors
 
 pytestmark = needs_tensorrt
 
@@ -39,12 +41,26 @@ def small_model(tmp_path):
     return save(raw_patch_finder(), tmp_path)
 
 
-def int8_share(detector):
+def engine_layers(detector):
     engine = detector.backends[0].network._loaded.engine
     as_json = load_tensorrt().trt.LayerInformationFormat.JSON
-    layers = json.loads(engine.create_engine_inspector().get_engine_information(as_json))["Layers"]
-    convolutions = [layer for layer in layers if "Conv" in layer["LayerType"]]
-    return np.mean(["Int8" in layer["Inputs"][0]["Format/Datatype"] for layer in convolutions])
+    return json.loads(engine.create_engine_inspector().get_engine_information(as_json))["Layers"]
+
+
+def is_int8(tensor):
+    return "Int8" in tensor["Format/Datatype"]
+
+
+def int8_share(detector):
+    convolutions = [layer for layer in engine_layers(detector) if "Conv" in layer["LayerType"]]
+    return np.mean([is_int8(layer["Inputs"][0]) for layer in convolutions])
+
+
+def int8_in_the_head(detector):
+    head = head_tensors(GraphView(detector.model.proto.graph))
+    tensors = [each for layer in engine_layers(detector) for each in layer["Outputs"]]
+    assert head.intersection(tensor["Name"] for tensor in tensors)
+    return [tensor["Name"] for tensor in tensors if tensor["Name"] in head and is_int8(tensor)]
 
 
 def test_small_network_in_batches_of_4_and_8(on_gpu, small_model):
@@ -66,8 +82,9 @@ def test_four_cameras_get_their_single_camera_boxes(on_gpu, name):
             assert_agree(found, one.detect(picture), score=0.02)
 
 
-def test_small_network_is_calibrated_on_frames_or_from_their_scales(in_int8, small_model, tmp_path):
-    picture, boxes = patch_scene()
+@pytest.mark.parametrize("network", [raw_patch_finder, patch_finder])
+def test_small_network_is_calibrated_on_frames_or_from_their_scales(in_int8, tmp_path, network):
+    small_model, (picture, boxes) = save(network(), tmp_path), patch_scene()
     frames = write_pictures(tmp_path / "frames", [patch_scene(scale)[0] for scale in (4, 6)])
     with in_int8(
         small_model, calibration=frames, calibration_cache=tmp_path / "scales"
@@ -84,9 +101,9 @@ def test_ap_in_int8(in_int8, tmp_path, name):
     with in_int8(model_path(name), calibration=frames, **SCORING_SETTINGS) as detector:
         ap = score(detector, CocoDataset(str(data_path("coco")))).ap
         share = int8_share(detector)
-    print(f"{name}: {share:.0%} of the convolutions are in INT8")
-    assert share > 0.5  # TensorRT is free to pick FP16, whose AP would prove nothing.
-    print(f"{name}: AP {ap:.4f} with {detector.description}")
+        print(f"{name}: AP {ap:.4f}, {share:.0%} of convolutions in INT8, {detector.description}")
+        assert share > 0.5  # TensorRT is free to pick FP16, whose AP would prove nothing.
+        assert not int8_in_the_head(detector)
     assert ap >= REFERENCE_AP[name] - 0.02
 
 

@@ -71,6 +71,16 @@ class INetworkDefinition(Real):
     def get_layer(self, index):
         return self._layers[index]
 
+    def mark_output(self, tensor):
+        self._ends.append(tensor)
+        vars(tensor).update(is_network_output=True)
+        vars(self).update(num_outputs=len(self._ends) - 1)
+
+    def unmark_output(self, tensor):
+        self._ends.remove(tensor)
+        vars(tensor).update(is_network_output=False)
+        vars(self).update(num_outputs=len(self._ends) - 1)
+
 
 class OnnxParser(Real):
     def set_flag(self, flag):
@@ -142,6 +152,8 @@ class IBuilderConfig(Real):
         self._calibration_profile = profile
 
     def create_timing_cache(self, content):
+        for _ in range(3 if content and self._trt.major == "8" else 0):  # as the real 8.5.2 does
+            self._logger.log(self._trt.ILogger.Severity.ERROR, "Myelin error from unknown graph")
         return ITimingCache(self._trt, _content=content)
 
     def set_timing_cache(self, cache, ignore_mismatch):
@@ -156,7 +168,9 @@ class Builder(Real):
         return INetworkDefinition(self._trt)
 
     def create_builder_config(self):
-        return IBuilderConfig(self._trt)
+        config = IBuilderConfig(self._trt)
+        config._logger = self._logger
+        return config
 
     def create_optimization_profile(self):
         return IOptimizationProfile(self._trt)
@@ -192,7 +206,8 @@ class Builder(Real):
         calibrator, image = config.int8_calibrator, network._ends[0]
         if config.default_device_type.name == "DLA":
             assert isinstance(calibrator, self._trt.IInt8EntropyCalibrator2)
-        if calibrator.read_calibration_cache():
+        if scales := calibrator.read_calibration_cache():
+            network._scaled = {line.rpartition(":")[0] for line in scales.decode().splitlines()[1:]}
             return
         assert (image.dtype.name, image.allowed_formats) == ("FLOAT", 1)
         assert not config._profiles or config._calibration_profile
@@ -200,7 +215,11 @@ class Builder(Real):
             values = _memory(addresses[0], math.prod(image.shape[1:]), "float32")
             self._trt.calibrated_on.append(values.copy())
         scale = struct.pack(">f", 1 / 127).hex()
-        lines = [f"{layer._outputs[0].name}: {scale}" for layer in network._layers]
+        network._scaled = {end.name for end in network._ends}
+        for layer in reversed(network._layers):  # Unused layers are dropped.
+            if any(each and each.name in network._scaled for each in layer._outputs):
+                network._scaled.update(each.name for each in layer._inputs if each)
+        lines = [f"{name}: {scale}" for name in sorted(network._scaled)]
         method = (
             "Entropy" if isinstance(calibrator, self._trt.IInt8EntropyCalibrator2) else "MinMax"
         )

@@ -17,7 +17,6 @@ ENUMS = [
 CLASSES = [
     "Builder",
     "EngineInspector",
-    "IAlgorithmSelector",
     "IBuilderConfig",
     "ICudaEngine",
     "IExecutionContext",

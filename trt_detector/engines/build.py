@@ -13,7 +13,8 @@ import onnx
 from trt_detector.core.cache import CacheEntry
 from trt_detector.core.errors import ModelError, one_line
 from trt_detector.engines.batches import SINGLE
-from trt_detector.engines.calibration import calibrating, known_scales, quantised
+from trt_detector.engines.calibration import Findings, calibrating, known_scales, quantised
+from trt_detector.engines.decoder import cut_off_decoder, decoder_tensors
 from trt_detector.engines.dla import PLAIN_FORMATS, configure_dla, input_formats, use_native_formats
 from trt_detector.engines.plugins import load_plugins
 from trt_detector.engines.precision import check_precision, constrain_precision, with_types
@@ -55,14 +56,17 @@ def network_to_parse(recipe: Recipe) -> onnx.ModelProto:
 
 
 def _build(recipe: Recipe, subject: str, progress: Progress) -> bytes:
-    api, onnx_bytes = recipe.api, network_to_parse(recipe).SerializeToString()
-    formats = input_formats(recipe)
-    if len(formats) > 1 and recipe.has_calibrator and not known_scales(recipe):
-        # A calibrator needs a plain float input, so a first build only finds the scales.
-        build_once(recipe, onnx_bytes, PLAIN_FORMATS, progress)
-        formats = formats if known_scales(recipe) else [PLAIN_FORMATS]
+    api, proto = recipe.api, network_to_parse(recipe)
+    onnx_bytes, formats, findings = proto.SerializeToString(), input_formats(recipe), Findings()
+    must_calibrate = recipe.has_calibrator and not known_scales(recipe)
+    if must_calibrate and (len(formats) > 1 or _has_decoder(proto)):
+        # A calibrator needs a plain float input, and would give the decoder scales, which no
+        # precision constraint keeps TensorRT from using. So a first build only finds the scales.
+        log.info("A first build finds the int8 scales, and a second makes the engine.")
+        build_once(recipe, onnx_bytes, PLAIN_FORMATS, progress, findings, with_decoder=False)
+        formats = formats if findings.scales else [PLAIN_FORMATS]
     for input_format in formats:
-        plan = build_once(recipe, onnx_bytes, input_format, progress)
+        plan = build_once(recipe, onnx_bytes, input_format, progress, findings)
         if plan or progress.cancelled:
             return plan
         reason = api.take_errors()
@@ -76,7 +80,19 @@ def _build(recipe: Recipe, subject: str, progress: Progress) -> bytes:
     raise ModelError(f"{api.name} cannot build the {subject}: {reason} {fix}.")
 
 
-def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str, progress: Progress) -> bytes:
+def _has_decoder(proto: onnx.ModelProto) -> bool:
+    convolved = {node.output[0] for node in proto.graph.node if node.op_type == "Conv"}
+    return any(output.name not in convolved for output in proto.graph.output)
+
+
+def build_once(
+    recipe: Recipe,
+    onnx_bytes: bytes,
+    input_format: str,
+    progress: Progress,
+    findings: Findings | None = None,
+    with_decoder: bool = True,
+) -> bytes:
     """Return the engine, or nothing if TensorRT gives up."""
     api = recipe.api
     builder = api.create("Builder")
@@ -84,6 +100,8 @@ def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str, progress: P
     parser = api.create_parser(network, recipe.for_dla)  # It owns the weights until the build ends.
     if not parser.parse(onnx_bytes):
         raise _parse_error(recipe, parser, onnx_bytes)
+    if not with_decoder:
+        cut_off_decoder(api.trt, network)
 
     config = api.create_config(builder, recipe.options.precision, recipe.gpu is not None)
     api.tune(config, recipe.options, progress)
@@ -99,10 +117,14 @@ def build_once(recipe: Recipe, onnx_bytes: bytes, input_format: str, progress: P
     timings = CacheEntry("timings", recipe.timings_identity)
     timing_cache = None if api.is_rtx else _attach_timings(config, timings.read() or b"")
     api.take_errors()
-    with calibrating(recipe, config) if recipe.has_calibrator else contextlib.nullcontext():
+    with contextlib.ExitStack() as building:
+        if recipe.has_calibrator:
+            unscaled = decoder_tensors(api.trt, network)
+            building.enter_context(calibrating(recipe, config, findings, unscaled))
         plan = builder.build_serialized_network(network, config)
     if timing_cache is not None:  # What a failed or cancelled build has timed is still true.
-        _store_timings(config, timing_cache, timings)
+        with api.ignoring_errors():  # TensorRT 8.5 logs three as it reads a sound cache.
+            _store_timings(config, timing_cache, timings)
     return b"" if plan is None else bytes(plan)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import logging
 import math
-from typing import Any, Iterator
+from typing import Any, Collection, Iterator
 
 import numpy as np
 import onnx
@@ -74,10 +75,24 @@ def _wrong_cache(recipe: Recipe) -> UsageError:
     )
 
 
+@dataclasses.dataclass
+class Findings:
+    """Takes a calibration's scales on to the next build, even if the cache is unwritable."""
+
+    scales: bytes = b""
+
+
 @contextlib.contextmanager
-def calibrating(recipe: Recipe, config: Any) -> Iterator[None]:
-    """Give the builder its scales, or the frames to find them on."""
-    trt, stored = recipe.api.trt, known_scales(recipe)
+def calibrating(
+    recipe: Recipe, config: Any, findings: Findings | None = None, unscaled: Collection[str] = ()
+) -> Iterator[None]:
+    """Give the builder its scales, or the frames to find them on.
+
+    It gets no stored scale for the `unscaled` tensors, so it cannot keep those in INT8.
+    """
+    found = findings or Findings()
+    found.scales = found.scales or known_scales(recipe)
+    trt, stored = recipe.api.trt, found.scales
     if stored and not (stored.startswith(b"TRT-") and _fits_the_model(recipe, stored)):
         raise _wrong_cache(recipe)
     uses_entropy = b"Entropy" in stored[:80] if stored else recipe.for_dla
@@ -102,11 +117,12 @@ def calibrating(recipe: Recipe, config: Any) -> Iterator[None]:
                 return None
 
         def read_calibration_cache(self) -> bytes | None:
-            return stored or None
+            return _without(stored, unscaled) or None
 
         def write_calibration_cache(self, cache: Any) -> None:
             if not (stored or failures):
-                _entry(recipe).write(bytes(cache))
+                found.scales = bytes(cache)
+                _entry(recipe).write(found.scales)
 
     config.int8_calibrator = Calibrator()
     yield
@@ -114,9 +130,18 @@ def calibrating(recipe: Recipe, config: Any) -> Iterator[None]:
         raise failures[0]
 
 
+def _without(cache: bytes, tensors: Collection[str]) -> bytes:
+    lines = cache.splitlines(keepends=True)
+    return b"".join(line for line in lines if _tensor_in(line) not in tensors)
+
+
+def _tensor_in(line: bytes) -> str:
+    return line.rpartition(b":")[0].decode(errors="replace")
+
+
 def _fits_the_model(recipe: Recipe, cache: bytes) -> bool:
     """With another model's scales, TensorRT would quietly build all layers in FP16."""
-    named = {line.rpartition(":")[0] for line in cache.decode(errors="replace").splitlines()}
+    named = set(map(_tensor_in, cache.splitlines()))
     convolved = [node.output[0] for node in recipe.model.proto.graph.node if node.op_type == "Conv"]
     return 2 * len(named.intersection(convolved)) >= len(convolved)
 

@@ -6,6 +6,7 @@ import glob
 from typing import Any, Sequence
 
 from trt_detector.core.errors import DeviceUnavailableError, ModelError
+from trt_detector.engines.decoder import layers_of
 from trt_detector.engines.formats import XAVIER
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.tensorrt_api import TensorRt
@@ -63,7 +64,7 @@ def configure_dla(recipe: Recipe, network: Any, config: Any) -> None:
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
         # Left to itself, TensorRT would put each scrap of an attention block on the DLA.
         for_gpu = _predicted_for_gpu(recipe)
-        for layer in map(network.get_layer, range(network.num_layers)):
+        for layer in layers_of(network):
             if layer.name in for_gpu and not recipe.is_quantised:
                 config.set_device_type(layer, trt.DeviceType.GPU)
     pools = {

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from trt_detector.core.errors import UsageError
+from trt_detector.engines.decoder import layers_of, split_at_decoder
 from trt_detector.engines.recipe import Recipe
 from trt_detector.models.graph import GraphView
 from trt_detector.models.precision import (
@@ -66,12 +67,13 @@ def constrain_precision(recipe: Recipe, network: Any, config: Any) -> None:
     trt, options = recipe.api.trt, recipe.options
     if recipe.api.is_strongly_typed or options.precision == "fp32":
         return
-    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    layers = layers_of(network)
     pinned = [(layer, "fp16") for layer in _hurt_by_int8(recipe, layers) if recipe.needs_scales]
     if recipe.needs_scales or has_varying_tensors(recipe.model.proto):
         # Boxes and scores cannot share an int8 scale, and an NMS shifts boxes past half's range.
         kinds = (trt.LayerType.ELEMENTWISE, trt.LayerType.ACTIVATION, trt.LayerType.CONCATENATION)
-        pinned += [(layer, "fp32") for layer in _decoder(trt, layers) if layer.type in kinds]
+        _, decoder = split_at_decoder(trt, network)
+        pinned += [(layer, "fp32") for layer in decoder if layer.type in kinds]
     for pattern, _, precision in (rule.rpartition(":") for rule in options.layer_precisions):
         matches = [layer for layer in layers if fnmatch.fnmatchcase(layer.name, pattern)]
         if not matches:
@@ -105,21 +107,3 @@ def _hurt_by_int8(recipe: Recipe, layers: list[Any]) -> list[Any]:
         if layer.type in (kinds.MATRIX_MULTIPLY, kinds.SOFTMAX)
         or (layer.type == kinds.CONVOLUTION and layer.get_output(0).name not in safe)
     ]
-
-
-def _decoder(trt: Any, layers: list[Any]) -> list[Any]:
-    """Return the layers after the head's last convolutions."""
-    feeds_a_convolution: set[str] = set()
-    decoder = []
-    for layer in reversed(layers):
-        outputs = {layer.get_output(index).name for index in range(layer.num_outputs)}
-        inputs = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor]
-        # YOLOv8's DFL is a convolution too, of 16 bins into one number, but belongs to the decoder.
-        is_body = layer.type == trt.LayerType.CONVOLUTION and (
-            (inputs[0].shape[1], layer.get_output(0).shape[1]) != (16, 1)
-        )
-        if is_body or outputs & feeds_a_convolution:
-            feeds_a_convolution.update(tensor.name for tensor in inputs)
-        else:
-            decoder.append(layer)
-    return decoder

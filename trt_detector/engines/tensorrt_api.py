@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import importlib
 import logging
 import os
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
@@ -66,6 +67,14 @@ class TensorRt:
         errors = list(self._errors)
         self._errors.clear()
         return one_line(" ".join(errors), 600) or "TensorRT gave no reason."
+
+    @contextlib.contextmanager
+    def ignoring_errors(self) -> Iterator[None]:
+        """Keep what TensorRT logs meanwhile from displacing an earlier failure's reason."""
+        earlier = list(self._errors)
+        yield
+        self._errors.clear()
+        self._errors.extend(earlier)
 
     def create(self, class_name: str) -> Any:
         """Make a Builder or a Runtime."""
@@ -206,25 +215,10 @@ class _ContextByIndex:
 
 def _imitate_level(trt: Any, config: Any, level: int) -> None:
     """TensorRT 8.5 has no levels, but has the shortcuts that the lower ones stand for."""
-
-    class FirstOfEachKind(trt.IAlgorithmSelector):
-        def select_algorithms(self, context: Any, choices: list[Any]) -> list[int]:
-            first: dict[tuple[Any, ...], int] = {}
-            for index, choice in enumerate(choices):
-                ends = map(choice.get_algorithm_io_info, range(context.num_inputs + 1))
-                formats = [(int(end.dtype), int(end.tensor_format)) for end in ends]
-                first.setdefault((choice.algorithm_variant.implementation, *formats), index)
-            return list(first.values())
-
-        def report_algorithms(self, contexts: Any, choices: Any) -> None:
-            pass
-
     if level <= 2:
         config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)
     if level <= 1:
         config.avg_timing_iterations = 1
-    if level == 0:
-        config.algorithm_selector = FirstOfEachKind()
 
 
 def _make_monitor(trt: Any, progress: Progress) -> Any:

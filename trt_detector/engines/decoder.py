@@ -1,0 +1,49 @@
+"""Finds an export's decoder in a parsed network: the layers after the head's last convolutions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def layers_of(network: Any) -> list[Any]:
+    return [network.get_layer(index) for index in range(network.num_layers)]
+
+
+def split_at_decoder(trt: Any, network: Any) -> tuple[list[Any], list[Any]]:
+    """Return the outputs of the last convolutions, and the decoder's layers."""
+    feeds_a_convolution: set[str] = set()
+    maps, decoder = [], []
+    for layer in reversed(layers_of(network)):
+        inputs = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor]
+        # YOLOv8's DFL is a convolution too, of 16 bins into one number, but belongs to the decoder.
+        is_convolution = layer.type == trt.LayerType.CONVOLUTION and (
+            (inputs[0].shape[1], layer.get_output(0).shape[1]) != (16, 1)
+        )
+        is_inner = not feeds_a_convolution.isdisjoint(_output_names(layer))
+        if not (is_convolution or is_inner):
+            decoder.append(layer)
+            continue
+        feeds_a_convolution.update(tensor.name for tensor in inputs)
+        if not is_inner:
+            maps.append(layer.get_output(0))
+    return maps, decoder
+
+
+def decoder_tensors(trt: Any, network: Any) -> set[str]:
+    """Return the names of all that the decoder reads from the last convolutions, or writes."""
+    maps, decoder = split_at_decoder(trt, network)
+    read = {tensor.name for tensor in maps if not tensor.is_network_output}
+    return read.union(*map(_output_names, decoder))
+
+
+def cut_off_decoder(trt: Any, network: Any) -> None:
+    """Make the last convolutions the outputs. The builder drops the layers that are then unused."""
+    if maps := split_at_decoder(trt, network)[0]:
+        for tensor in [network.get_output(index) for index in range(network.num_outputs)]:
+            network.unmark_output(tensor)
+        for tensor in maps:
+            network.mark_output(tensor)
+
+
+def _output_names(layer: Any) -> list[str]:
+    return [layer.get_output(index).name for index in range(layer.num_outputs)]
