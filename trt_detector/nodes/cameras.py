@@ -12,6 +12,7 @@ from sensor_msgs.msg import CompressedImage, Image
 
 from trt_detector.core.frame import Frame
 from trt_detector.nodes.messages import to_frame
+from trt_detector.nodes.receiver import Receiver
 
 _TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _BOX_TOPICS = ("/detections", "/tracks")  # To guess an image type would block our own use of them.
@@ -45,31 +46,45 @@ Listener = Callable[[Arrival], None]
 class Feed:
     """One subscription, however many nodes of this process listen."""
 
-    def __init__(self, node: Any, topic: str, reliability: str) -> None:
+    def __init__(self, node: Any, topic: str, reliability: str, threaded: bool = False) -> None:
         self._node, self._topic, self._reliability = node, topic, reliability
+        self._threaded = threaded
         self.name: str = node.resolve_topic_name(topic)
         self.listeners: tuple[Listener, ...] = ()
         self.why_silent = "Nothing publishes it."
-        self._subscription: Any = None
+        self._subscription: Any = None  # rclpy's, or a Receiver
         self._subscribed_as: tuple[Any, Any] | None = None
 
     def refresh(self) -> None:
+        if isinstance(self._subscription, Receiver) and self._subscription.error:
+            raise self._subscription.error  # to end the process, as a failed callback does
         wanted = self._choose() if self.listeners else None
         if wanted == self._subscribed_as:
             return
-        if self._subscription is not None:
-            self._node.destroy_subscription(self._subscription)
-        self._subscription, self._subscribed_as = None, wanted
+        self.unsubscribe()
         if wanted is None:
             return
-        qos = QoSProfile(depth=1, reliability=wanted[1])
+        arguments = (
+            wanted[0],
+            self._topic,
+            self._deliver,
+            QoSProfile(depth=1, reliability=wanted[1]),
+        )
         try:
-            self._subscription = self._node.create_subscription(
-                wanted[0], self._topic, self._deliver, qos
-            )
+            if self._threaded:
+                self._subscription = Receiver(self._node, *arguments)
+            else:
+                self._subscription = self._node.create_subscription(*arguments)
+            self._subscribed_as = wanted
         except RuntimeError:  # DDS allows a topic one type in a process.
-            self._subscribed_as = None
             self.why_silent = "This process uses it for another type. Set `image_topics`."
+
+    def unsubscribe(self) -> None:
+        if isinstance(self._subscription, Receiver):
+            self._subscription.close()
+        elif self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        self._subscription = self._subscribed_as = None
 
     def _choose(self) -> tuple[Any, Any] | None:
         publishers = self._node.get_publishers_info_by_topic(self._topic)
@@ -110,18 +125,21 @@ class Feed:
 class Cameras:
     """The feeds of one process. Any thread may listen; only the executor changes subscriptions."""
 
-    def __init__(self, node: Any) -> None:
+    def __init__(self, node: Any, threaded: bool = False) -> None:
+        """Listeners are called on the executor, or if `threaded` on a thread for each camera."""
+        self._threaded = threaded
         self._feeds: dict[tuple[str, str], Feed] = {}
         self._lock = threading.Lock()
         self._changed = node.create_guard_condition(self._refresh)
         steady_timer(node, _DISCOVERY_PERIOD, self._refresh)
+        node.context.on_shutdown(self.close)
 
     def listen(self, node: Any, topic: str, reliability: str, listener: Listener) -> Feed:
         """`node` is the one that listens: its namespace and remappings apply to `topic`."""
         key = node.resolve_topic_name(topic), reliability
         with self._lock:
             if key not in self._feeds:
-                self._feeds[key] = Feed(node, topic, reliability)
+                self._feeds[key] = Feed(node, topic, reliability, self._threaded)
             feed = self._feeds[key]
             feed.listeners += (listener,)
         self._changed.trigger()
@@ -131,6 +149,12 @@ class Cameras:
         with self._lock:
             feed.listeners = tuple(each for each in feed.listeners if each is not listener)
         self._changed.trigger()
+
+    def close(self) -> None:
+        """End the threads, which would otherwise outlive the node."""
+        with self._lock:
+            while self._feeds:
+                self._feeds.popitem()[1].unsubscribe()
 
     def _refresh(self) -> None:
         with self._lock:

@@ -42,13 +42,15 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     """Configuring loads, activating subscribes. A subclass gives `load` and `process`."""
 
     reloaded_for: tuple[str, ...] = ()  # the live settings that need `reload`
+    _owns_cameras = False
 
     def __init__(
         self, name: str, settings: type[S], beside: PerceptionNode | None, **node_options: Any
     ) -> None:
         """A node made `beside` another shares its subscriptions and its uploads to the GPU."""
         super().__init__(name, **node_options)
-        self.cameras: Cameras = beside.cameras if beside else Cameras(self)
+        self.cameras: Cameras = beside.cameras if beside else Cameras(self, threaded=True)
+        self._owns_cameras = beside is None
         self.uploads: Uploads = beside.uploads if beside else Uploads()
         self.failure: Exception | None = None  # why the last transition failed
         self._phase = "unconfigured"
@@ -88,7 +90,7 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         return [self.process(camera, arrival) for camera, arrival in arrivals.items()]
 
     def wants(self, camera: str, arrival: Arrival) -> bool:
-        """Tell whether to work on a frame at all. Called on the executor's thread."""
+        """Tell whether to work on a frame at all. Called on the thread that receives it."""
         return True
 
     def camera_details(self, camera: str) -> Mapping[str, str]:
@@ -115,6 +117,11 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         with self._transition_lock:
             self._deactivate()
             self._clean_up()
+
+    def destroy_node(self) -> None:
+        if self._owns_cameras:
+            self.cameras.close()
+        super().destroy_node()
 
     def check(self, is_loading: bool) -> None:
         """Raise InferenceError if the work has failed or hung for good. Call it often.
