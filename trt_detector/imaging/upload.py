@@ -14,6 +14,7 @@ from trt_detector.core.frame import Frame
 from trt_detector.gpu.binding import Resource
 from trt_detector.gpu.record import DeviceRecord
 from trt_detector.gpu.stream import Buffer, Stream
+from trt_detector.imaging.gathering import Gatherer
 from trt_detector.imaging.rows import Rows, rows_read
 
 FRAME_VIEW: list[tuple[Any, ...]] = [
@@ -114,6 +115,7 @@ class FrameReader(Closing):
         self._uploads = uploads or Uploads()
         self._row_memory: Buffer | None = None
         self._staging: Resource | None = None
+        self._gatherer = Gatherer()
         self._uploads.attach(self)
 
     @contextlib.contextmanager
@@ -149,8 +151,8 @@ class FrameReader(Closing):
             if outgrown is not None:
                 self.stream.release(outgrown)
         staged = self._staging.handle[:size].reshape(-1, frame.step)
-        # In its default mode, `take` goes through a second buffer.
-        return rows.table(frame).take(rows.indices, 0, staged, "clip")
+        self._gatherer.gather(rows.table(frame), rows.indices, staged)
+        return staged
 
     def _point_at(self, memory: Buffer, frame: Frame, height: int) -> None:
         encoding = frame.encoding
@@ -166,4 +168,5 @@ class FrameReader(Closing):
         )
 
     def close(self) -> None:
+        self._gatherer.close()
         self._uploads.detach(self)
