@@ -71,7 +71,7 @@ def test_rounds_leak_no_thread_subscription_host_or_gpu_memory(ros, any_gpu_faul
     assert after["threads"] <= before["threads"]
     assert after["files"] <= before["files"]
     assert after["host_bytes"] <= 1.02 * before["host_bytes"]
-    assert after["gpu_bytes"] <= before["gpu_bytes"]  # A real GPU counts other programs' too.
+    assert after["gpu_bytes"] <= before["gpu_bytes"]
     assert node.stop() == 0
     assert "Traceback" not in node.log
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from support.emulated_gpu import EmulatedGpu
-from support.memory import resident_bytes
+from support.memory import gpu_bytes, resident_bytes
 from support.tensorrt_double import install
 from support.tiny_models import Builder, patch_finder
 from trt_detector.core.errors import GpuError
@@ -102,7 +102,7 @@ def arm(folder, is_real):
                 "files": len(os.listdir("/proc/self/fd")),
                 "host_bytes": resident_bytes(),
                 "gpu_resources": len(live) if is_real else gpu.live,
-                "gpu_bytes": gpu.memory_used(),
+                "gpu_bytes": gpu_bytes(gpu),
             }
         Path(folder, "counting").write_text(json.dumps(census))
         Path(folder, "counting").rename(Path(folder, "census"))
