@@ -13,10 +13,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import psutil
-import rclpy
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.serialization import deserialize_message
-from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray
 
@@ -28,6 +25,7 @@ from trt_detector.demo.confinement import confined_ros
 from trt_detector.demo.launching import Command, commands
 from trt_detector.demo.processes import Children
 from trt_detector.nodes.messages import stamp_seconds
+from trt_detector.nodes.own_node import open_own_node
 
 _CAMERAS_A_PROCESS = 4  # One Python process cannot publish many more in time.
 _MOST_FRAMES = 10
@@ -45,8 +43,9 @@ class Answer(NamedTuple):
 
 
 def measure_over_ros(bench: Bench, case: Case) -> list[Result]:
-    with confined_ros() as scratch, Children() as cameras, _own_node() as (node, spin):
-        rig = _Rig(bench, case, scratch, node, spin)
+    with confined_ros() as scratch, Children() as cameras, contextlib.ExitStack() as resources:
+        node, executor = open_own_node(resources, "bench", namespace=f"/bench_{os.getpid()}")
+        rig = _Rig(bench, case, scratch, node, lambda: executor.spin_once(0.1))
         subjects = {"ours": rig.ours(flow=False)}
         if case.cameras == 1:
             subjects["ours beside the flow"] = rig.ours(flow=True)
@@ -55,21 +54,6 @@ def measure_over_ros(bench: Bench, case: Case) -> list[Result]:
         for command in rig.cameras():
             cameras.start(*command)
         return [rig.measure(name, processes, cameras) for name, processes in subjects.items()]
-
-
-@contextlib.contextmanager
-def _own_node() -> Iterator[tuple[Any, Callable[[], None]]]:
-    context = rclpy.Context()
-    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-    node = rclpy.create_node("bench", namespace=f"/bench_{os.getpid()}", context=context)
-    executor = SingleThreadedExecutor(context=context)
-    executor.add_node(node)
-    try:
-        yield node, lambda: executor.spin_once(0.1)
-    finally:
-        executor.shutdown()
-        node.destroy_node()
-        context.shutdown()
 
 
 class _Rig:

@@ -15,7 +15,7 @@ from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.cuda import CudaBackend
 from trt_detector.detection.detector import Detector
 from trt_detector.detection.preprocess import preprocess
-from trt_detector.detection.selection import Selection, select
+from trt_detector.detection.selection import select
 from trt_detector.gpu.stream import Chain
 
 _LEAST_RUNS = 3
@@ -79,13 +79,11 @@ def _cpu_input(backend: CpuBackend, frame: Frame) -> np.ndarray:
 
 
 def _cpu_stages(detector: Detector, backend: CpuBackend) -> dict[str, Callable[[Frame], object]]:
-    settings, wanted = detector.settings, (True,) * len(detector.labels)
-    limits = settings.confidence_threshold, settings.nms_threshold, settings.max_detections
     handed: list = []  # from one stage to the next
     return {
         "preprocess": lambda frame: handed.append(_cpu_input(backend, frame)),
         "engine": lambda _: handed.append(backend.infer(handed.pop())),
-        "boxes": lambda _: select(backend.model.head, handed.pop(), Selection(*limits, wanted)),
+        "boxes": lambda _: select(backend.model.head, handed.pop(), detector.selection),
     }
 
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
 from trt_detector.core.closing import Closing
-from trt_detector.core.errors import UsageError, one_line
 from trt_detector.demo.pipeline import Seen
 from trt_detector.imaging.convert import to_bgr
 from trt_detector.nodes.messages import to_frame
+from trt_detector.nodes.own_node import open_own_node
 
 _WAIT = 0.02
 
@@ -26,16 +24,10 @@ class Listener(Closing):
         self._roles = {f"{namespace}/{role}_node": role for role in ("detector", "flow")}
         self._states: dict[str, str] = {}
         self._takes_pictures = False
-        self._context = context = rclpy.Context()
-        try:
-            rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-            self._node = node = rclpy.create_node("listener", namespace=namespace, context=context)
-        except RuntimeError as error:
-            raise UsageError(
-                f"ROS cannot start ({one_line(error, 200)}). Repair it, or use `--no-ros`."
-            ) from None
-        self._executor = SingleThreadedExecutor(context=context)
-        self._executor.add_node(node)
+        with contextlib.ExitStack() as resources:
+            fix = "Repair it, or use `--no-ros`."
+            node, self._executor = open_own_node(resources, "listener", fix, namespace=namespace)
+            self._node, self._resources = node, resources.pop_all()
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 20)
         node.create_subscription(Detection2DArray, "detections", self._on_detections, 10)
         node.create_subscription(Image, "flow", self._on_flow, 2, raw=True)
@@ -57,9 +49,7 @@ class Listener(Closing):
             self._executor.spin_once(timeout_sec=0)
 
     def close(self) -> None:
-        self._executor.shutdown()
-        self._node.destroy_node()
-        rclpy.try_shutdown(context=self._context)
+        self._resources.close()
 
     def _on_detections(self, message: Any) -> None:
         self._seen.note_detections(len(message.detections))

@@ -70,6 +70,11 @@ class Detector(Closing):
         details = "; ".join(filter(None, [self.description, self.placement]))
         log.info("%s runs on %s (%s).", self.model.name, self.device, details)
 
+    @property
+    def selection(self) -> Selection:
+        """The thresholds and classes in force."""
+        return self._selection
+
     def detect(self, image: Frame | np.ndarray) -> Detections:
         """Return the boxes in a BGR array or a `Frame`, best first, in its own pixels."""
         return self.detect_batch([image])[0]

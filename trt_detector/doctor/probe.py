@@ -7,17 +7,14 @@ import os
 import time
 from typing import Any, Callable, Sequence
 
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from lifecycle_msgs.srv import GetState
 from rcl_interfaces.srv import GetParameters, ListParameters
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.expand_topic_name import expand_topic_name
 from rclpy.parameter import parameter_value_to_python
-from rclpy.signals import SignalHandlerOptions
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from trt_detector.core.errors import UsageError, one_line
+from trt_detector.core.errors import UsageError
 from trt_detector.doctor.observations import Diagnostic, SeenNode, SeenSystem
 from trt_detector.doctor.watchers import (
     IMAGE_TYPES,
@@ -27,6 +24,7 @@ from trt_detector.doctor.watchers import (
     image_publishers,
 )
 from trt_detector.nodes.health import Level
+from trt_detector.nodes.own_node import open_own_node
 from trt_detector.nodes.settings import DetectorNodeSettings
 from trt_detector.nodes.transport import transport_environment
 
@@ -40,22 +38,10 @@ class Probe:
         """`timeout` limits each wait: for a node, an answer, a topic or a first message."""
         self._timeout, self._started = timeout, time.monotonic()
         os.environ.update(transport_environment(os.environ))  # to receive as the nodes do
-        context = rclpy.Context()
-        try:
-            rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-            resources.callback(rclpy.try_shutdown, context=context)
-            self._node = rclpy.create_node(
-                f"trt_detector_doctor_{os.getpid()}",
-                context=context,
-                enable_rosout=False,
-                start_parameter_services=False,
-            )
-        except RuntimeError as error:
-            raise UsageError(f"ROS cannot start ({one_line(error, 200)}).") from None
-        resources.callback(self._node.destroy_node)
-        self._executor = SingleThreadedExecutor(context=context)
-        resources.callback(self._executor.shutdown)
-        self._executor.add_node(self._node)
+        name = f"trt_detector_doctor_{os.getpid()}"
+        self._node, self._executor = open_own_node(
+            resources, name, enable_rosout=False, start_parameter_services=False
+        )
         self._diagnostics: dict[str, dict[str, Diagnostic]] = {}
         self._node.create_subscription(DiagnosticArray, "/diagnostics", self._note, 100)
 

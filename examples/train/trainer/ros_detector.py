@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import time
@@ -12,10 +11,8 @@ import uuid
 from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray, LabelInfo
@@ -23,8 +20,9 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 from trt_detector.core.closing import Closing
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import TrtDetectorError, UsageError, one_line
+from trt_detector.demo.confinement import confined_ros
 from trt_detector.nodes.messages import image_message, read_boxes
-from trt_detector.nodes.transport import transport_environment
+from trt_detector.nodes.own_node import open_own_node
 
 _NODE = "import sys; from trt_detector.nodes.main import detector_node; sys.exit(detector_node())"
 _PICTURE_SECONDS, _RESEND_SECONDS = 60, 1
@@ -53,16 +51,14 @@ class RosDetector(Closing):
             self._resources = resources.pop_all()
 
     def _start(self, parameters: Mapping[str, Any], resources: contextlib.ExitStack) -> None:
-        os.environ.update(transport_environment(os.environ))
+        resources.enter_context(confined_ros())
         command = [sys.executable, "-c", _NODE, "--ros-args", "-r", f"__ns:={self._namespace}"]
         for name, value in parameters.items():
             command += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
         self._process = resources.enter_context(subprocess.Popen(command, stdout=sys.stderr))
         resources.callback(self._stop)
-        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-        resources.callback(rclpy.shutdown)
-        node = self._node = rclpy.create_node("scorer", namespace=self._namespace)
-        resources.callback(node.destroy_node)
+        node, self._executor = open_own_node(resources, "scorer", namespace=self._namespace)
+        self._node = node
         self._camera = node.create_publisher(Image, "image_raw", 1)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         node.create_subscription(LabelInfo, "label_info", self._on_labels, latched)
@@ -100,7 +96,7 @@ class RosDetector(Closing):
                 raise TrtDetectorError(f"detector_node failed. {self._error or 'See its log.'}")
             if time.monotonic() > deadline:
                 raise TrtDetectorError(f"detector_node did not {what} in {seconds:g} s.")
-            rclpy.spin_once(self._node, timeout_sec=0.05)
+            self._executor.spin_once(timeout_sec=0.05)
 
     def _on_labels(self, message: LabelInfo) -> None:
         self._model_labels = [entry.class_name for entry in message.class_map]
