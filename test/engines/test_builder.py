@@ -325,6 +325,18 @@ def test_the_decoder_gets_no_int8_scales(
     pooled = {node.output[0] for node in network._proto.graph.node if "Pool" in node.op_type}
     assert network._scaled == {"images", *pooled}
     assert len(trt.calibrated_on) == (0 if scales == "given" else 3)
+    outputs = [[end.shape for end in each.network._ends[1:]] for each in trt.builds]
+    maps = [(1, 2, side, side) for side in (2, 4, 8)]
+    assert outputs == [maps] * (scales != "given") + [[(1, 6, 84)]]
+
+
+def test_a_cancelled_calibration_starts_no_second_build(jetson, patch_model, frames):
+    trt, stopped = jetson("8.5.2.2"), progress.Progress()
+    trt.during_build = lambda config: setattr(stopped, "cancelled", True)
+    settings = DetectorSettings(precision="int8", calibration=str(frames))
+    recipe = recipes_for(load_model(patch_model), settings, "gpu", 1)[0]
+    assert build._build(recipe, "engine", stopped) == b""
+    assert len(trt.builds) == 1
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

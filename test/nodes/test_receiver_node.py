@@ -3,23 +3,34 @@
 import ctypes
 import gc
 import queue
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
-import rclpy
-from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import CompressedImage, Image
 
 from support.memory import resident_bytes
-from support.ros import image, jpeg
+from support.ros import environment, image, jpeg
 from trt_detector.nodes import native_image
 from trt_detector.nodes.cameras import Cameras
 from trt_detector.nodes.detector_node import DetectorNode
+from trt_detector.nodes.flow_node import FlowNode
 from trt_detector.nodes.native_image import NativeImage
 from trt_detector.nodes.receiver import Receiver
 
 PICTURE = np.arange(4 * 6 * 3, dtype=np.uint8).reshape(4, 6, 3)
+HOST = """
+import contextlib, os, signal, sys, rclpy, rclpy.executors
+from trt_detector.nodes.detector_node import DetectorNode
+rclpy.init(args=[])
+node, first = DetectorNode(namespace=sys.argv[1]), [signal.SIGINT]
+interrupt = lambda arrival: first and os.kill(os.getpid(), first.pop())
+node.cameras.listen(node, "image_raw", "auto", interrupt)
+with contextlib.suppress(KeyboardInterrupt, rclpy.executors.ExternalShutdownException):
+    rclpy.spin(node)
+"""
 
 
 @pytest.fixture
@@ -105,18 +116,30 @@ def test_a_failure_on_a_cameras_thread_reaches_the_executor(ros):
     cameras.close()
 
 
-@pytest.mark.parametrize("ending", ["destroy_node", "shutdown"])
-def test_no_thread_outlives_a_node_in_another_program(ros, ending):
-    context = rclpy.Context()
-    context.init(args=[])
-    node = DetectorNode(context=context, namespace=ros.namespace)
-    executor, arrivals = SingleThreadedExecutor(context=context), []
-    executor.add_node(node)
-    node.cameras.listen(node, "image_raw", "auto", arrivals.append)
-    ros.stream(image(PICTURE))
-    ros.until(lambda: executor.spin_once(0) or arrivals)
-    assert receiving_threads() == ["receiving image_raw"]
-    executor.shutdown()
-    (node.destroy_node if ending == "destroy_node" else context.shutdown)()
+def test_a_node_takes_its_threads_with_it(ros):
+    detector = DetectorNode(context=ros.context, namespace=ros.namespace)
+    flow = FlowNode(detector, context=ros.context, namespace=ros.namespace)
+    ros.executor.add_node(detector)
+    for node, topic in [(detector, "left"), (flow, "right")]:
+        node.cameras.listen(node, topic, "auto", print)
+    ros.until(lambda: receiving_threads() == ["receiving left", "receiving right"])
+    ros.executor.remove_node(detector)
+    flow.destroy_node()
+    assert receiving_threads() == ["receiving left"]
+    detector.destroy_node()
     assert receiving_threads() == []
-    context.try_shutdown()
+
+
+def test_threads_end_with_the_context(ros):
+    """Humble destroys no node as it shuts down."""
+    Cameras(ros.node, threaded=True).listen(ros.node, "image_raw", "auto", print)
+    ros.until(receiving_threads)
+    ros.context._call_on_shutdown_callbacks()
+    assert receiving_threads() == []
+
+
+def test_a_program_that_destroys_no_node_ends_cleanly_on_ctrl_c(ros):
+    ros.stream(image(PICTURE), 500)
+    command = [sys.executable, "-c", HOST, ros.namespace]
+    ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 0, ended.stderr

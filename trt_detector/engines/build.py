@@ -64,7 +64,11 @@ def _build(recipe: Recipe, subject: str, progress: Progress) -> bytes:
         # precision constraint keeps TensorRT from using. So a first build only finds the scales.
         log.info("A first build finds the int8 scales, and a second makes the engine.")
         build_once(recipe, onnx_bytes, PLAIN_FORMATS, progress, findings, with_decoder=False)
-        formats = formats if findings.scales else [PLAIN_FORMATS]
+        if progress.cancelled:
+            return b""
+        if not findings.scales:
+            log.warning("It found none, so the second calibrates all layers: %s", api.take_errors())
+            formats = [PLAIN_FORMATS]
     for input_format in formats:
         plan = build_once(recipe, onnx_bytes, input_format, progress, findings)
         if plan or progress.cancelled:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,10 +30,13 @@ class Gatherer(Closing):
             rows = slice(len(out) * share // shares, len(out) * (share + 1) // shares)
             table.take(indices[rows], 0, out[rows], "clip")  # The default mode copies twice.
 
-        handed_out = {share: self._helpers.submit(copy, share) for share in range(1, shares)}
-        copy(0)
-        for share, future in handed_out.items():
-            if future.cancel():  # On a busy machine, no helper has begun it.
+        handed_out = {}
+        with contextlib.suppress(RuntimeError):  # There is no help once the main thread has ended.
+            for share in range(1, shares):
+                handed_out[share] = self._helpers.submit(copy, share)
+        for share in range(shares):
+            future = handed_out.get(share)
+            if future is None or future.cancel():  # On a busy machine, no helper has begun it.
                 copy(share)
             else:
                 future.result()

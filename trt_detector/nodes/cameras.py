@@ -47,7 +47,7 @@ class Feed:
     """One subscription, however many nodes of this process listen."""
 
     def __init__(self, node: Any, topic: str, reliability: str, threaded: bool = False) -> None:
-        self._node, self._topic, self._reliability = node, topic, reliability
+        self.node, self._topic, self._reliability = node, topic, reliability
         self._threaded = threaded
         self.name: str = node.resolve_topic_name(topic)
         self.listeners: tuple[Listener, ...] = ()
@@ -72,9 +72,9 @@ class Feed:
         )
         try:
             if self._threaded:
-                self._subscription = Receiver(self._node, *arguments)
+                self._subscription = Receiver(self.node, *arguments)
             else:
-                self._subscription = self._node.create_subscription(*arguments)
+                self._subscription = self.node.create_subscription(*arguments)
             self._subscribed_as = wanted
         except RuntimeError:  # DDS allows a topic one type in a process.
             self.why_silent = "This process uses it for another type. Set `image_topics`."
@@ -83,11 +83,11 @@ class Feed:
         if isinstance(self._subscription, Receiver):
             self._subscription.close()
         elif self._subscription is not None:
-            self._node.destroy_subscription(self._subscription)
+            self.node.destroy_subscription(self._subscription)
         self._subscription = self._subscribed_as = None
 
     def _choose(self) -> tuple[Any, Any] | None:
-        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        publishers = self.node.get_publishers_info_by_topic(self._topic)
         cameras = [each for each in publishers if each.topic_type in _TYPES]
         all_reliable = all(
             each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in cameras
@@ -126,7 +126,10 @@ class Cameras:
     """The feeds of one process. Any thread may listen; only the executor changes subscriptions."""
 
     def __init__(self, node: Any, threaded: bool = False) -> None:
-        """Listeners are called on the executor, or if `threaded` on a thread for each camera."""
+        """Listeners are called on the executor, or if `threaded` on a thread for each camera.
+
+        There they must not call this object, which waits for them as it unsubscribes.
+        """
         self._threaded = threaded
         self._feeds: dict[tuple[str, str], Feed] = {}
         self._lock = threading.Lock()
@@ -150,11 +153,12 @@ class Cameras:
             feed.listeners = tuple(each for each in feed.listeners if each is not listener)
         self._changed.trigger()
 
-    def close(self) -> None:
-        """End the threads, which would otherwise outlive the node."""
+    def close(self, node: Any = None) -> None:
+        """End the feeds that `node` subscribed to, or all. Their threads would outlive it."""
         with self._lock:
-            while self._feeds:
-                self._feeds.popitem()[1].unsubscribe()
+            for key, feed in list(self._feeds.items()):
+                if node is None or feed.node is node:
+                    self._feeds.pop(key).unsubscribe()
 
     def _refresh(self) -> None:
         with self._lock:

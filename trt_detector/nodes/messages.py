@@ -25,11 +25,12 @@ from trt_detector.core.frame import Frame
 from trt_detector.imaging.pictures import compressed_frame
 from trt_detector.nodes.bridge import bridge_to_bgr
 from trt_detector.nodes.cdr import write_detections
+from trt_detector.nodes.native_image import NativeImage
 
 log = logging.getLogger(__name__)
 
 
-def to_frame(message: Image | CompressedImage) -> Frame:
+def to_frame(message: Image | NativeImage | CompressedImage) -> Frame:
     if isinstance(message, CompressedImage):
         return compressed_frame(message.data, message.format)
     if find_encoding(message.encoding) is None:

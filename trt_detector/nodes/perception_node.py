@@ -42,7 +42,6 @@ class PerceptionNode(LifecycleNode, Generic[S]):
     """Configuring loads, activating subscribes. A subclass gives `load` and `process`."""
 
     reloaded_for: tuple[str, ...] = ()  # the live settings that need `reload`
-    _owns_cameras = False
 
     def __init__(
         self, name: str, settings: type[S], beside: PerceptionNode | None, **node_options: Any
@@ -50,7 +49,6 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         """A node made `beside` another shares its subscriptions and its uploads to the GPU."""
         super().__init__(name, **node_options)
         self.cameras: Cameras = beside.cameras if beside else Cameras(self, threaded=True)
-        self._owns_cameras = beside is None
         self.uploads: Uploads = beside.uploads if beside else Uploads()
         self.failure: Exception | None = None  # why the last transition failed
         self._phase = "unconfigured"
@@ -119,8 +117,8 @@ class PerceptionNode(LifecycleNode, Generic[S]):
             self._clean_up()
 
     def destroy_node(self) -> None:
-        if self._owns_cameras:
-            self.cameras.close()
+        if hasattr(self, "cameras"):  # ROS also destroys a node whose construction failed.
+            self.cameras.close(self)
         super().destroy_node()
 
     def check(self, is_loading: bool) -> None:

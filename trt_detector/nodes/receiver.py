@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import threading
 from typing import Any, Callable
@@ -34,7 +35,12 @@ class Receiver:
         self._is_closing = False
         self.error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name=f"receiving {topic}", daemon=True)
-        self._thread.start()
+        # Ctrl-C ends ROS without telling Python, which aborts if a frame comes while it exits.
+        atexit.register(self.close)
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            self.error = error
 
     def _run(self) -> None:
         try:
@@ -57,9 +63,11 @@ class Receiver:
                 del message  # The next frame can then reuse its memory.
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._is_closing = True
         with contextlib.suppress(InvalidHandle):
             self._wake.trigger()
-            self._thread.join()
+            if self._thread.is_alive():
+                self._thread.join()
         self._node.destroy_guard_condition(self._wake)
         self._node.destroy_subscription(self._subscription)
