@@ -1,4 +1,4 @@
-"""Rows copied on several threads."""
+"""Rows copied on two threads."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Copies chosen rows on several cores. One core reads memory at a fraction of its speed."""
+"""Copies chosen rows on two cores, since one alone cannot use all of the memory's speed."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from trt_detector.core.closing import Closing
 
-_MOST_SHARES = 3
+_MOST_SHARES = 2  # A third is no faster.
 _SMALLEST_SHARE = 1 << 20  # bytes; below it, waking a thread takes as long as the copy
 _CORES_A_SHARE = 2
 
 
 class Gatherer(Closing):
-    """Its threads start with the first copy that is worth sharing."""
+    """Its thread starts with the first copy that is worth sharing."""
 
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0))
