@@ -385,8 +385,16 @@ def test_layers_can_be_held_at_a_precision(jetson, patch_model):
         boxes_of(patch_model, layer_precisions="nope:fp32")
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_ctrl_c_cancels_a_build_and_leaves_nothing(
-    jetson, patch_model, empty_cache, monkeypatch, caplog
+    jetson, patch_model, empty_cache, monkeypatch, caplog, ctrl_c
 ):
     trt, answers = jetson(), []
     monkeypatch.setattr(progress, "_REPORT_PERIOD", 0.01)
