@@ -1,4 +1,4 @@
-"""Copies chosen rows on two cores, since one alone cannot use all of the memory's speed."""
+"""Copies chosen rows on two cores. One cannot use all of the memory's speed; three gain nothing."""
 
 from __future__ import annotations
 
@@ -10,36 +10,30 @@ import numpy as np
 
 from trt_detector.core.closing import Closing
 
-_MOST_SHARES = 2  # A third is no faster.
-_SMALLEST_SHARE = 1 << 20  # bytes; below it, waking a thread takes as long as the copy
-_CORES_A_SHARE = 2
+_LEAST_SHARED_BYTES = 2 << 20  # Below it, waking a thread takes as long as its half.
+_LEAST_CORES = 4
 
 
 class Gatherer(Closing):
     """Its thread starts with the first copy that is worth sharing."""
 
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0))
-        self._most_shares = max(1, min(_MOST_SHARES, cores // _CORES_A_SHARE))
-        self._helpers = ThreadPoolExecutor(_MOST_SHARES - 1, "gathering rows")
+        self._has_spare_core = len(os.sched_getaffinity(0)) >= _LEAST_CORES
+        self._helper = ThreadPoolExecutor(1, "gathering rows")
 
     def gather(self, table: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
-        shares = max(1, min(self._most_shares, out.nbytes // _SMALLEST_SHARE))
-
-        def copy(share: int) -> None:
-            rows = slice(len(out) * share // shares, len(out) * (share + 1) // shares)
+        def copy(rows: slice) -> None:
             table.take(indices[rows], 0, out[rows], "clip")  # The default mode copies twice.
 
-        handed_out = {}
-        with contextlib.suppress(RuntimeError):  # There is no help once the main thread has ended.
-            for share in range(1, shares):
-                handed_out[share] = self._helpers.submit(copy, share)
-        for share in range(shares):
-            future = handed_out.get(share)
-            if future is None or future.cancel():  # On a busy machine, no helper has begun it.
-                copy(share)
-            else:
-                future.result()
+        half, helping = len(out) // 2, None
+        if self._has_spare_core and out.nbytes >= _LEAST_SHARED_BYTES:
+            with contextlib.suppress(RuntimeError):  # It refuses once the main thread has ended.
+                helping = self._helper.submit(copy, slice(half, None))
+        copy(slice(half))
+        if helping is None or helping.cancel():  # On a busy machine, the helper has not begun.
+            copy(slice(half, None))
+        else:
+            helping.result()
 
     def close(self) -> None:
-        self._helpers.shutdown()
+        self._helper.shutdown()
