@@ -23,6 +23,18 @@ def detect_badly(self, frames):
 Detector.detect_batch = detect_badly
 runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
+LATE_DETECTOR = """
+import runpy, subprocess, sys
+class Delaying(subprocess.Popen):
+    def __init__(self, command, **options):
+        if "detector_node" in str(command):
+            command = ["sh", "-c", 'sleep 10; exec "$@"', "sh", *command]
+        super().__init__(command, **options)
+subprocess.Popen = Delaying
+runpy.run_path("scripts/soak-ros", run_name="__main__")
+"""
+# On a busy machine, a frame can take seconds.
+BRIEFLY = "--minutes", "0.1", "--warm-up", "1", "fault_timeout:=60", "track_max_age:=10"
 
 
 def run(*words):
@@ -48,11 +60,21 @@ def test_the_gpu_soak_on_the_emulator(emulated_gpu, fault, status, said):
     assert (done.returncode, said in done.stdout) == (status, True), done.stdout
 
 
-def test_the_ros_soak():
-    patient = "fault_timeout:=60"  # On a busy machine, a frame can take seconds.
-    done = run("scripts/soak", "ros", "--minutes", "0.1", "--warm-up", "1", patient)
+def test_the_ros_soak_with_a_detector_that_starts_after_the_flow():
+    done = run(sys.executable, "-c", LATE_DETECTOR, *BRIEFLY)
     # Memory has not settled so soon, and only that may fail: any other problem comes after it.
     *_, last_figure, verdict = done.stdout.splitlines()
     assert (verdict, done.returncode) in [("Passed.", 0), ("FAILED.", 1)], done.stdout
     assert "MiB after warm-up" in last_figure, done.stdout
     assert done.stdout.count("MiB after warm-up") == 4
+
+
+def test_the_ros_soak_fails_if_no_box_ever_comes():
+    done = run("scripts/soak", "ros", *BRIEFLY, "confidence_threshold:=1")
+    said = "No result came on ['detections', 'tracks']."
+    assert (done.returncode, said in done.stdout) == (1, True), done.stdout
+
+
+def test_the_ros_soak_fails_if_tracks_blink():
+    done = run("scripts/soak", "ros", *BRIEFLY, "max_rate:=1", "track_max_age:=0.5")
+    assert (done.returncode, "tracks is often empty." in done.stdout) == (1, True), done.stdout
