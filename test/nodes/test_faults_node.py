@@ -132,6 +132,16 @@ def test_the_kernel_ends_a_frozen_process_but_not_a_suspended_one(ros, faults):
     assert "in enqueue_or_fail" in rig.node.log
 
 
+def test_empty_tracks_are_flagged_to_their_reader_when_no_detector_has_started(ros):
+    ros.start("flow_node", device="cpu", track_max_age=0.2)
+    flows = ros.collect(Image, "flow")
+    ros.stream(image(PICTURE), 10)
+    ros.more(flows, 10)
+    ros.status("flow_node: image_raw", level=0, detections_received=0)
+    ros.collect(Detection2DArray, "tracks")
+    ros.status("flow_node: image_raw", level=1, message="no detections have come")
+
+
 def test_empty_tracks_are_flagged_when_the_detector_has_stopped(ros, patch_model):
     ros.start("detector_and_flow", model=patch_model, device="cpu", track_max_age=0.5)
     tracks = ros.collect(Detection2DArray, "tracks")

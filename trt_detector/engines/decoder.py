@@ -9,6 +9,11 @@ def layers_of(network: Any) -> list[Any]:
     return [network.get_layer(index) for index in range(network.num_layers)]
 
 
+def outputs_of(owner: Any) -> list[Any]:
+    """Return the output tensors of a network or a layer."""
+    return [owner.get_output(index) for index in range(owner.num_outputs)]
+
+
 def split_at_decoder(trt: Any, network: Any) -> tuple[list[Any], list[Any]]:
     """Return the outputs of the last convolutions, and the decoder's layers."""
     feeds_a_convolution: set[str] = set()
@@ -39,11 +44,11 @@ def decoder_tensors(trt: Any, network: Any) -> set[str]:
 def cut_off_decoder(trt: Any, network: Any) -> None:
     """Make the last convolutions the outputs. The builder drops the layers that are then unused."""
     if maps := split_at_decoder(trt, network)[0]:
-        for tensor in [network.get_output(index) for index in range(network.num_outputs)]:
+        for tensor in outputs_of(network):
             network.unmark_output(tensor)
         for tensor in maps:
             network.mark_output(tensor)
 
 
 def _output_names(layer: Any) -> list[str]:
-    return [layer.get_output(index).name for index in range(layer.num_outputs)]
+    return [tensor.name for tensor in outputs_of(layer)]

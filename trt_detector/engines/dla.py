@@ -6,7 +6,7 @@ import glob
 from typing import Any, Sequence
 
 from trt_detector.core.errors import DeviceUnavailableError, ModelError
-from trt_detector.engines.decoder import layers_of
+from trt_detector.engines.decoder import layers_of, outputs_of
 from trt_detector.engines.formats import XAVIER
 from trt_detector.engines.recipe import Recipe
 from trt_detector.engines.tensorrt_api import TensorRt
@@ -88,8 +88,7 @@ def _predicted_for_gpu(recipe: Recipe) -> set[str]:
 
 def use_native_formats(recipe: Recipe, network: Any, input_format: str) -> None:
     trt = recipe.api.trt
-    image = network.get_input(0)
-    outputs = [network.get_output(index) for index in range(network.num_outputs)]
+    image, outputs = network.get_input(0), outputs_of(network)
     for tensor, name in [(image, input_format), *((output, OUTPUT_FORMAT) for output in outputs)]:
         if not recipe.api.is_strongly_typed:
             tensor.dtype = trt.DataType.HALF

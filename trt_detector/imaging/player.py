@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import threading
 import time
 from typing import Callable, Iterator
@@ -13,11 +12,11 @@ import numpy as np
 
 from trt_detector.core.closing import Closing
 from trt_detector.core.errors import UsageError
+from trt_detector.core.throttle import Throttle
 from trt_detector.imaging.sources import open_source
 
 _RATE_WITHOUT_ONE = 10.0
 _RETRY_WAIT = 0.5
-_WARNING_PERIOD = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ class Player(Closing):
         self._source.close()
 
     def _pictures(self, warn: Callable[[str], None]) -> Iterator[np.ndarray]:
-        frames, has_played, warned_at = iter(self._source), False, -math.inf
+        frames, has_played, throttle = iter(self._source), False, Throttle()
         problem = UsageError(f"{self._name} holds no frame.")
         while not self._stopping.is_set():
             try:
@@ -68,7 +67,6 @@ class Player(Closing):
                 frames = iter(self._source)
             except UsageError as error:
                 problem = error
-                if time.monotonic() - warned_at >= _WARNING_PERIOD:
-                    warned_at = time.monotonic()
+                if throttle.allows():
                     warn(str(error))
                 self._stopping.wait(_RETRY_WAIT)

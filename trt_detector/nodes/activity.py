@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence, Tuple
 
 from trt_detector.core.closing import Closing
 from trt_detector.core.errors import FrameError, InferenceError
+from trt_detector.core.throttle import Throttle
 from trt_detector.nodes.cameras import Arrival, Feed
 from trt_detector.nodes.diagnostics import Status
 from trt_detector.nodes.health import CameraHealth, Level
-from trt_detector.nodes.logs import Throttle, explain, summary
+from trt_detector.nodes.logs import explain, summary
 from trt_detector.nodes.mailbox import Workers
 from trt_detector.nodes.watchdog import Watchdog
 

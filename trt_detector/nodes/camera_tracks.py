@@ -28,7 +28,7 @@ class CameraTracks:
         self._stream: tuple[bool, tuple[int, int]] | None = None
         self._last_stamp = self._last_arrival = 0.0
         self._received = self._shown = 0
-        self._last_received = 0.0
+        self._last_received = self._first_arrival = 0.0
 
     def receive(self, message: Any) -> None:
         self._last_received = time.monotonic()
@@ -46,6 +46,7 @@ class CameraTracks:
         if stamp and stamp == self._last_stamp:
             tracker.stall(arrival.time - self._last_arrival)
         self._last_stamp, self._last_arrival = stamp, arrival.time
+        self._first_arrival = self._first_arrival or arrival.time
 
         tracks = tracker.advance(field, stamp or arrival.time)
         for _ in range(len(self._inbox)):
@@ -61,10 +62,12 @@ class CameraTracks:
         """Free the kept flow."""
         self._tracker.reset()
 
-    def warning(self) -> str:
-        """Tracks that ended for want of a detector look like an empty scene."""
-        silence = self._last_arrival - self._last_received
-        if not self._received or self._shown or silence <= self._tracker.settings.track_max_age:
+    def warning(self, is_watched: bool = False) -> str:
+        """Having no tracks for want of a detector looks like an empty scene."""
+        if not (self._received or is_watched):  # The flow alone needs no detector.
+            return ""
+        silence = self._last_arrival - (self._last_received or self._first_arrival)
+        if self._shown or silence <= self._tracker.settings.track_max_age:
             return ""
         return f"`tracks` is empty: no detections have come for {silence:.0f} s. See the detector."
 

@@ -95,7 +95,7 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
 
     def camera_warning(self, camera: str) -> str:
         state = self._flows[camera]
-        return state.warning or state.tracking.warning()
+        return state.warning or state.tracking.warning(state.tracks.get_subscription_count() > 0)
 
     def camera_details(self, camera: str) -> Mapping[str, str]:
         state = self._flows[camera]

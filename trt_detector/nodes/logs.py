@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import math
-import time
 import traceback
 from typing import Any, Callable
 
 from trt_detector.core.errors import TrtDetectorError
+from trt_detector.core.throttle import Throttle as Throttle  # Programs import it from here too.
 
 
 def summary(error: Exception) -> str:
@@ -58,18 +57,3 @@ class LatestMessage(logging.Handler):
     def __exit__(self, *exception: object) -> None:
         logging.getLogger("trt_detector").removeHandler(self)
         self.text = ""
-
-
-class Throttle:
-    """Lets each subject through once in a period. rclpy's own is shared by all cameras."""
-
-    def __init__(self, period: float = 10.0) -> None:
-        self._period = period
-        self._last: dict[object, float] = {}
-
-    def allows(self, *subject: object) -> bool:
-        now = time.monotonic()
-        if now - self._last.get(subject, -math.inf) < self._period:
-            return False
-        self._last[subject] = now
-        return True

@@ -16,11 +16,11 @@ from vision_msgs.msg import Detection2DArray, LabelInfo
 
 from trt_detector.core.errors import FrameError, UsageError, one_line
 from trt_detector.core.options import Option
+from trt_detector.core.throttle import Throttle
 from trt_detector.nodes.camera_overlay import CameraOverlay, Job
 from trt_detector.nodes.cameras import Cameras, Feed, steady_timer
 from trt_detector.nodes.diagnostics import Diagnostics, Status
 from trt_detector.nodes.health import Level
-from trt_detector.nodes.logs import Throttle
 from trt_detector.nodes.mailbox import Workers
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import OverlayNodeSettings

@@ -13,12 +13,13 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from trt_detector.core.errors import InferenceError, UsageError
 from trt_detector.core.options import Option
+from trt_detector.core.throttle import Throttle
 from trt_detector.imaging.upload import Uploads
 from trt_detector.nodes.activity import Activity, Outgoing
 from trt_detector.nodes.cameras import Arrival, Cameras
 from trt_detector.nodes.diagnostics import Diagnostics, Status
 from trt_detector.nodes.health import Level
-from trt_detector.nodes.logs import LatestMessage, Throttle, explain, summary
+from trt_detector.nodes.logs import LatestMessage, explain, summary
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import PerceptionSettings
 from trt_detector.nodes.slow_services import answer_on_a_thread
