@@ -345,6 +345,7 @@ def test_prune_by_key_and_of_damaged_entries(command):
 
 def test_models_go_only_when_named_and_not_during_a_download(command):
     put_file("models/yolov4-tiny.weights")
+    put_file("models/vtest.avi")  # the demo's clip
     busy = put_file(f"models/{'0' * 16}/.cones.onnx.partial")
     notes, lock = put_file("models/README"), put_file(f"models/{'0' * 16}/.lock")
     with lock.open() as held:

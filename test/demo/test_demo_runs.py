@@ -11,10 +11,12 @@ import pytest
 from support.darknet_release import released_weights  # noqa: F401
 from support.data import data_path
 from support.demo import RUNNING, Demo, counts, needs_ros
-from support.tiny_models import patch_scene
+from support.tiny_models import patch_scene, raw_patch_finder, save
 from trt_detector.cli.main import main
+from trt_detector.core.files import shipped_config
 from trt_detector.demo import session
 from trt_detector.demo.display import DEFAULT_FILE
+from trt_detector.demo.local import LocalPipeline
 from trt_detector.imaging.sinks import Sink
 from trt_detector.imaging.sources import open_source
 
@@ -44,6 +46,17 @@ def run(capsys, caplog, tmp_path, empty_cache, monkeypatch):
         return printed.out + printed.err + caplog.text
 
     return run
+
+
+@pytest.mark.parametrize("device", ["cuda", "DLA0"])
+def test_without_nodes_the_flow_takes_the_gpu_under_any_of_the_detectors_names(
+    jetson, emulated_gpu, monkeypatch, tmp_path, device
+):
+    jetson()
+    monkeypatch.setattr("trt_detector.flow.estimator.open_gpu", lambda binding: emulated_gpu)
+    arguments = {"model": save(raw_patch_finder(), tmp_path), "device": device, "video": "scene"}
+    with LocalPipeline(arguments, shipped_config("detector.yaml")) as pipeline:
+        assert pipeline._flow.device == "gpu"
 
 
 @pytest.mark.parametrize("flags", [pytest.param([], marks=needs_ros), ["--no-ros"]], ids=str)

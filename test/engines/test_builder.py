@@ -10,7 +10,7 @@ import threading
 import cv2
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import numpy_helper, parser
 
 from support.data import model_path
 from support.tensorrt_double import VERSIONS
@@ -32,8 +32,10 @@ from trt_detector.detection.preprocess import preprocess
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines import build, progress, store
 from trt_detector.engines.batches import Profile, Profiles, choose_profile
+from trt_detector.engines.decoder import decoder_tensors
 from trt_detector.engines.listing import read_engine_list
 from trt_detector.engines.store import engine_entry
+from trt_detector.engines.tensorrt_api import TensorRt
 from trt_detector.models.graph import attributes_of
 from trt_detector.models.model import load_model
 
@@ -328,6 +330,23 @@ def test_the_decoder_gets_no_int8_scales(
     outputs = [[end.shape for end in each.network._ends[1:]] for each in trt.builds]
     maps = [(1, 2, side, side) for side in (2, 4, 8)]
     assert outputs == [maps] * (scales != "given") + [[(1, 6, 84)]]
+
+
+@pytest.mark.parametrize("bins", [16, 17])
+def test_a_dfl_convolution_belongs_to_the_decoder(jetson, bins):
+    proto = parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 13]>
+        head (float[1, 3, 8, 8] images) => (float[1, 1, 8, 8] distances) {
+            logits = Conv (images, last)
+            shares = Softmax <axis = 1> (logits)
+            distances = Conv (shares, sums)
+        }""")
+    for name, shape in [("last", (bins, 3, 1, 1)), ("sums", (1, bins, 1, 1))]:
+        proto.graph.initializer.append(numpy_helper.from_array(np.ones(shape, "f4"), name))
+    api = TensorRt(jetson())
+    network = api.create_network(api.create("Builder"))
+    assert api.create_parser(network, for_dla=False).parse(proto.SerializeToString())
+    assert decoder_tensors(api.trt, network) == {"logits", "shares", "distances"}
 
 
 def test_a_cancelled_calibration_starts_no_second_build(jetson, patch_model, frames):

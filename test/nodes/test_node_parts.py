@@ -16,9 +16,10 @@ from trt_detector.nodes.launch_overrides import read_overrides
 from trt_detector.nodes.launch_plan import blinking_tracks, launch_arguments, misspellings, plan
 from trt_detector.nodes.logs import LatestMessage
 from trt_detector.nodes.mailbox import Workers
+from trt_detector.nodes.parameter_files import configured
 from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import ImageTopics, all_options
-from trt_detector.nodes.transport import transport_environment
+from trt_detector.nodes.transport import SEGMENT_BYTES, UDP_BUFFER_BYTES, transport_environment
 
 CONFIG = str(REPOSITORY / "config" / "detector.yaml")
 
@@ -197,6 +198,19 @@ def test_a_rate_at_which_tracks_blink_is_warned_of(tmp_path):
     config.write_text("detector_node: {ros__parameters: {max_rate: 0.5}}")
     assert blinking_tracks({"config": str(config)}, CONFIG) == [warning]
     assert blinking_tracks({"config": str(config), "track_max_age": "4"}, CONFIG) == []
+
+
+def test_false_and_zero_in_a_config_are_values(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("detector_node: {ros__parameters: {verify: false, pad_value: 0, labels: ''}}")
+    assert configured(config, "verify") is False
+    assert [configured(config, name) for name in ("pad_value", "labels", "head")] == [0, None, None]
+
+
+def test_the_sizes_that_the_doctor_advises_are_those_of_the_profile():
+    profile = (REPOSITORY / "trt_detector" / "nodes" / "fastdds.xml").read_text()
+    assert f"<segment_size>{SEGMENT_BYTES}<" in profile
+    assert f"<receiveBufferSize>{UDP_BUFFER_BYTES}<" in profile
 
 
 def test_the_latest_message_is_announced_only_within_its_block():

@@ -1,5 +1,6 @@
 """The soak scripts, briefly: they pass on the real pipelines, and fail on broken ones."""
 
+import re
 import subprocess
 import sys
 
@@ -67,6 +68,14 @@ def test_the_ros_soak_with_a_detector_that_starts_after_the_flow():
     assert (verdict, done.returncode) in [("Passed.", 0), ("FAILED.", 1)], done.stdout
     assert "MiB after warm-up" in last_figure, done.stdout
     assert done.stdout.count("MiB after warm-up") == 4
+
+
+def test_the_ros_soak_reads_the_topics_that_its_arguments_lead_to():
+    cameras = "image_topics:=left/image_raw,right/image_raw"
+    done = run("scripts/soak", "ros", *BRIEFLY, cameras, "flow:=false", "overlay:=false")
+    heard = re.findall(r"^(\S+): [1-9]\d* messages", done.stdout, re.MULTILINE)
+    assert heard == ["left/detections", "right/detections"], done.stdout
+    assert "MiB after warm-up" in done.stdout.splitlines()[-2], done.stdout
 
 
 def test_the_ros_soak_fails_if_no_box_ever_comes():

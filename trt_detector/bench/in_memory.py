@@ -15,6 +15,7 @@ from trt_detector.bench.plain import Plain
 from trt_detector.bench.results import Case, Result
 from trt_detector.bench.stages import floor_of, time_stages
 from trt_detector.bench.timing import Call, Subject, compare
+from trt_detector.core.devices import flow_device
 from trt_detector.core.errors import UsageError
 from trt_detector.detection.cuda import CudaBackend
 from trt_detector.detection.detector import Detector
@@ -48,7 +49,7 @@ class Bench:
         return Detector(cameras=case.batch, **self.settings_for(case))
 
     def flow(self, device: str) -> FlowEstimator:
-        return FlowEstimator("cpu" if device == "cpu" else "gpu", **self.flow_settings)
+        return FlowEstimator(flow_device(device), **self.flow_settings)
 
     def memory(self, case: Case) -> Memory:
         return Memory(None if case.device == "cpu" else self.gpu)

@@ -14,7 +14,7 @@ from trt_detector.core.placement import place
 from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.cuda import CudaBackend
 from trt_detector.detection.detector import Detector
-from trt_detector.detection.preprocess import preprocess
+from trt_detector.detection.preprocess import place_and_preprocess
 from trt_detector.detection.selection import select
 from trt_detector.gpu.stream import Chain
 
@@ -74,8 +74,7 @@ def _medians(
 
 
 def _cpu_input(backend: CpuBackend, frame: Frame) -> np.ndarray:
-    image, how = backend.model.input, backend.model.preprocessing
-    return preprocess(frame, place(frame.size_wh, image.size_wh, how.resize), image, how)
+    return place_and_preprocess(frame, backend.model.input, backend.model.preprocessing)
 
 
 def _cpu_stages(detector: Detector, backend: CpuBackend) -> dict[str, Callable[[Frame], object]]:

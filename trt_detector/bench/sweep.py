@@ -10,7 +10,7 @@ from trt_detector.bench import in_memory
 from trt_detector.bench.frames import load_frames
 from trt_detector.bench.results import Case, Result
 from trt_detector.bench.settings import BenchSettings
-from trt_detector.core.devices import dla_cores
+from trt_detector.core.devices import dla_cores, flow_device
 from trt_detector.core.errors import TrtDetectorError, UsageError
 from trt_detector.demo.launching import why_no_ros
 from trt_detector.detection.devices import devices_on_board
@@ -57,7 +57,7 @@ def cases_of(settings: BenchSettings, devices: list[str], is_built: bool = False
                 for choice in itertools.product(precisions(device), batches, streams):
                     yield Case(part, device, size, *choice)
         elif part == "flow":
-            for device in dict.fromkeys("cpu" if each == "cpu" else "gpu" for each in devices):
+            for device in dict.fromkeys(map(flow_device, devices)):
                 yield Case(part, device, size)
         else:
             for cameras in settings.cameras if part == "ros" else (1,):

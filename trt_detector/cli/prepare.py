@@ -16,8 +16,7 @@ from trt_detector.cli.prediction import CAVEAT, HEADER, as_json, as_row, print_g
 from trt_detector.core.errors import UsageError
 from trt_detector.core.files import save_as, user_path
 from trt_detector.core.frame import as_frame
-from trt_detector.core.placement import place
-from trt_detector.detection.preprocess import preprocess
+from trt_detector.detection.preprocess import place_and_preprocess
 from trt_detector.imaging.sources import open_source
 from trt_detector.models.clean import clean_model
 from trt_detector.models.dla.check import Difference
@@ -141,13 +140,11 @@ def _checked_target(arguments: argparse.Namespace) -> Path:
 
 def _inputs(model: Model, location: str) -> list[np.ndarray]:
     image = dataclasses.replace(model.input, dtype=np.dtype(np.float32), channels_last=False)
-    how, inputs = model.preprocessing, []
     with open_source(location) as source:
-        for _, picture in itertools.islice(source, _MOST_PICTURES):
-            frame = as_frame(picture)
-            placement = place(frame.size_wh, image.size_wh, how.resize)
-            inputs.append(preprocess(frame, placement, image, how))
-    return inputs
+        return [
+            place_and_preprocess(as_frame(picture), image, model.preprocessing)
+            for _, picture in itertools.islice(source, _MOST_PICTURES)
+        ]
 
 
 def _print_changes(prepared: Prepared, target: Path, real_pictures: bool) -> None:

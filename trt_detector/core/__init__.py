@@ -1,1 +1,1 @@
-"""Plain data types and geometry; NumPy only."""
+"""Data types, geometry, errors, options, files and the cache. Every other layer may use them."""

@@ -27,7 +27,7 @@ LEFTOVER = "leftover"
 _KEY = re.compile(r"[0-9a-f]{32}")
 _LOCK_NAME = re.compile(r"[0-9a-f]{32}\.lock")
 _HEADER_START = re.compile(rb'\{"format": \d+, "size": \d')
-_MODEL_NAME = re.compile(r"([0-9a-f]{16}/)?\.?[\w-]+\.(onnx|weights|cfg)(\.partial)?")
+_MODEL_NAME = re.compile(r"([0-9a-f]{16}/)?\.?[\w-]+\.(onnx|weights|cfg|avi)(\.partial)?")
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ def dla_cores(device: str) -> list[int]:
     return [int(core) for core in re.findall(r"dla:(\d)", device)]
 
 
+def flow_device(device: str) -> str:
+    """Return where the flow runs beside a detector on a clean device name. A DLA cannot run it."""
+    return "gpu" if dla_cores(device) else device
+
+
 @dataclass(frozen=True)
 class Opened(Generic[T]):
     device: str

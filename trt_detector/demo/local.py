@@ -12,7 +12,7 @@ from typing import Any, Callable, Mapping, Tuple
 import numpy as np
 
 from trt_detector.core.detections import Detections
-from trt_detector.core.devices import dla_cores
+from trt_detector.core.devices import flow_device
 from trt_detector.core.options import Settings
 from trt_detector.demo.pipeline import Pipeline
 from trt_detector.detection.detector import Detector
@@ -26,7 +26,7 @@ from trt_detector.flow.settings import FlowSettings
 from trt_detector.imaging.player import Player
 from trt_detector.nodes.health import CameraHealth
 from trt_detector.nodes.mailbox import Workers
-from trt_detector.nodes.perspective import configured
+from trt_detector.nodes.parameter_files import configured
 from trt_detector.nodes.settings import CameraNodeSettings
 from trt_detector.tracking.settings import TrackerSettings
 from trt_detector.tracking.tracker import Tracker
@@ -48,9 +48,7 @@ class LocalPipeline(Pipeline):
 
         with contextlib.ExitStack() as stack:
             self._detector = stack.enter_context(Detector(**values(DetectorSettings)))
-            flow = values(FlowSettings)
-            if dla_cores(self._detector.settings.device):
-                flow["device"] = "gpu"
+            flow = {**values(FlowSettings), "device": flow_device(self._detector.settings.device)}
             self._flow = stack.enter_context(FlowEstimator(**flow))
             self._tracker, self._arrows = Tracker(**values(TrackerSettings)), Arrows()
             camera = CameraNodeSettings.from_mapping(values(CameraNodeSettings))

@@ -12,10 +12,9 @@ import numpy as np
 from trt_detector.core.devices import dla_cores
 from trt_detector.core.errors import DeviceUnavailableError, ModelError, UsageError
 from trt_detector.core.frame import Frame
-from trt_detector.core.placement import place
 from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.cuda import CudaBackend
-from trt_detector.detection.preprocess import preprocess
+from trt_detector.detection.preprocess import place_and_preprocess
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.detection.verify import MOST_FRAMES, verify
 from trt_detector.engines.batches import MAX_BATCH, SINGLE, Profile
@@ -92,13 +91,10 @@ def _profiles(model: Model, settings: DetectorSettings, cameras: int) -> tuple[P
 
 
 def _calibration_inputs(model: Model, settings: DetectorSettings) -> Iterator[np.ndarray]:
-    how = model.preprocessing
     for frame in sample_frames(
         settings.calibration, settings.calibration_frames, settings.bag_topic
     ):
-        yield preprocess(
-            frame, place(frame.size_wh, model.input.size_wh, how.resize), model.input, how
-        )
+        yield place_and_preprocess(frame, model.input, model.preprocessing)
 
 
 def open_built(

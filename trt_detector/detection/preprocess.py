@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from trt_detector.core.frame import Frame
-from trt_detector.core.placement import Placement
+from trt_detector.core.placement import Placement, place
 from trt_detector.imaging.convert import to_bgr
 from trt_detector.models.preprocessing import Preprocessing
 from trt_detector.models.shapes import ImageInput
@@ -28,3 +28,7 @@ def preprocess(
     for channel, plane, mean, std in zip(channels, planes, how.pixel_mean, how.pixel_std):
         channel[:] = cv2.LUT(plane, (levels - np.float32(mean)) / np.float32(std))
     return tensor
+
+
+def place_and_preprocess(frame: Frame, image: ImageInput, how: Preprocessing) -> np.ndarray:
+    return preprocess(frame, place(frame.size_wh, image.size_wh, how.resize), image, how)

@@ -11,13 +11,12 @@ from typing import Iterator
 from trt_detector.doctor.board import read_fact
 from trt_detector.doctor.findings import Check, Finding, cause_and_fix
 from trt_detector.doctor.observations import SeenCamera, SeenSystem
-from trt_detector.nodes.transport import transport_environment
+from trt_detector.nodes.transport import SEGMENT_BYTES, UDP_BUFFER_BYTES, transport_environment
 
 _TOPIC, _QOS, _RATE = Check("camera topic"), Check("camera QoS"), Check("camera rate")
 _ENCODING, _LOSS, _MEMORY = Check("encoding"), Check("DDS buffers"), Check("shared memory")
 
-_SEGMENT_MIB = 64  # what each process takes under nodes/fastdds.xml
-_SOCKET_BUFFER = 32 << 20
+_SEGMENT_MIB = SEGMENT_BYTES >> 20
 _NOTABLE_LOSS, _FATAL_LOSS = 0.2, 0.5
 _START_LOSS = 2  # Frames that are under way as a subscription starts count as lost.
 _TOPICS_SHOWN = 8
@@ -131,10 +130,11 @@ def _buffer_fix(middleware: str, socket_limit: str) -> str:
         added = transport_environment(ros_variables)
         variable = next(name for name in added if name.endswith("PROFILES_FILE"))
         steps.append(f"Start the camera's process with `{variable}={added[variable]}`.")
-    if socket_limit.isdecimal() and int(socket_limit) < _SOCKET_BUFFER:
+    if socket_limit.isdecimal() and int(socket_limit) < UDP_BUFFER_BYTES:
         steps.append(
             f"For frames that come over UDP, net.core.rmem_max is only {socket_limit}: run `sudo "
-            f"sysctl -w net.core.rmem_max={_SOCKET_BUFFER} net.core.rmem_default={_SOCKET_BUFFER}`."
+            f"sysctl -w net.core.rmem_max={UDP_BUFFER_BYTES} "
+            f"net.core.rmem_default={UDP_BUFFER_BYTES}`."
         )
     return " ".join([*steps, "Over Wi-Fi, use the camera's compressed topic."])
 

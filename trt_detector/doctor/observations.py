@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Mapping
 
 from trt_detector.core.frame import Frame
-from trt_detector.nodes.health import Level
+from trt_detector.nodes.health import Level, rate_of
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ class Arrivals:
 
     @property
     def rate(self) -> float:
-        span = self.times[-1] - self.times[0] if self.times else 0
-        return (len(self.times) - 1) / span if span else 0
+        return rate_of(self.times)
 
 
 @dataclass

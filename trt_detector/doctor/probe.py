@@ -17,13 +17,13 @@ from rclpy.utilities import get_rmw_implementation_identifier
 from trt_detector.core.errors import UsageError
 from trt_detector.doctor.observations import Diagnostic, SeenNode, SeenSystem
 from trt_detector.doctor.watchers import (
-    IMAGE_TYPES,
     CameraWatcher,
     OutputWatcher,
     full_name,
     image_publishers,
 )
 from trt_detector.nodes.health import Level
+from trt_detector.nodes.messages import IMAGE_TYPES
 from trt_detector.nodes.own_node import open_own_node
 from trt_detector.nodes.settings import DetectorNodeSettings
 from trt_detector.nodes.transport import transport_environment

@@ -14,6 +14,7 @@ import cv2
 
 from trt_detector.core.options import Settings
 from trt_detector.doctor.findings import Finding, Verdict
+from trt_detector.nodes.transport import ALLOCATOR
 
 FORMAT_VERSION = 1
 
@@ -29,8 +30,7 @@ _VARIABLES = (
     "FASTDDS_BUILTIN_TRANSPORTS",
     "CUDA_HOME",
     "CUDA_VISIBLE_DEVICES",
-    "MALLOC_MMAP_THRESHOLD_",
-    "MALLOC_TRIM_THRESHOLD_",
+    *ALLOCATOR,
     "TRT_DETECTOR_CACHE",
     "TRT_DETECTOR_OFFLINE",
     "TRT_DETECTOR_TENSORRT",
@@ -45,6 +45,8 @@ _PACKAGES = (
     "onnxruntime",
     "onnxruntime-gpu",
     "tensorrt",
+    "tensorrt_rtx_cu12",
+    "tensorrt_rtx_cu13",
     "cuda-python",
     "cuda-bindings",
     "pycuda",

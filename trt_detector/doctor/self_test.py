@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import cv2
 
-from trt_detector.core.devices import dla_cores
+from trt_detector.core.devices import dla_cores, flow_device
 from trt_detector.core.errors import TrtDetectorError, UsageError, one_line
 from trt_detector.detection.detector import Detector
 from trt_detector.detection.devices import devices_on_board
@@ -68,8 +68,7 @@ def run_self_test(
             wait = "" if device == "cpu" else " Its first build can take minutes."
             announce(f"Testing {check.name}...{wait}")
             findings.append(_check_boxes(check, dataclasses.replace(chosen, device=device), views))
-    # Beside a DLA, the flow takes the GPU.
-    flow_devices = {"cpu" if device == "cpu" else "gpu" for device in devices}
+    flow_devices = set(map(flow_device, devices))
     for device in ("gpu", "cpu"):
         if device in flow_devices:
             announce(f"Testing {_FLOW}{device}...")

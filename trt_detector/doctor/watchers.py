@@ -8,12 +8,12 @@ from typing import Any
 
 from rclpy.qos import QoSCompatibility, QoSProfile, ReliabilityPolicy, qos_check_compatible
 from rclpy.serialization import deserialize_message
-from sensor_msgs.msg import CompressedImage, Image
+from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
 from trt_detector.core.errors import FrameError
 from trt_detector.doctor.observations import Arrivals, SeenCamera, SeenOutput
-from trt_detector.nodes.messages import to_frame
+from trt_detector.nodes.messages import IMAGE_TYPES, to_frame
 
 try:
     from rclpy.event_handler import SubscriptionEventCallbacks, UnsupportedEventTypeError
@@ -23,7 +23,6 @@ except ImportError:  # Humble
         UnsupportedEventTypeError,
     )
 
-IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _DEPTH = 10  # so that a busy moment here does not look like a loss
 
 

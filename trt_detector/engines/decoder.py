@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+# A DFL is a convolution too, of 16 or 17 bins into one number, but belongs to the decoder.
+_DFL_CHANNELS = ((16, 1), (17, 1))
+
 
 def layers_of(network: Any) -> list[Any]:
     return [network.get_layer(index) for index in range(network.num_layers)]
@@ -20,9 +23,8 @@ def split_at_decoder(trt: Any, network: Any) -> tuple[list[Any], list[Any]]:
     maps, decoder = [], []
     for layer in reversed(layers_of(network)):
         inputs = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor]
-        # YOLOv8's DFL is a convolution too, of 16 bins into one number, but belongs to the decoder.
         is_convolution = layer.type == trt.LayerType.CONVOLUTION and (
-            (inputs[0].shape[1], layer.get_output(0).shape[1]) != (16, 1)
+            (inputs[0].shape[1], layer.get_output(0).shape[1]) not in _DFL_CHANNELS
         )
         is_inner = not feeds_a_convolution.isdisjoint(_output_names(layer))
         if not (is_convolution or is_inner):

@@ -1,4 +1,4 @@
-"""TensorRT 8.5, 10, 11 and TensorRT-RTX behind one face. Every version difference is here."""
+"""TensorRT 8.5, 10, 11 and TensorRT-RTX behind one face. Only this file compares versions."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Score and benchmark."""
+"""Scores for detection, flow and tracks."""

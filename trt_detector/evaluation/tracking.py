@@ -11,11 +11,11 @@ from trt_detector.core.boxes import iou_matrix
 from trt_detector.core.detections import Detections
 from trt_detector.core.flow_field import FlowField
 from trt_detector.imaging.scenes import View
+from trt_detector.models.self_test import LEAST_VISIBLE
 from trt_detector.tracking.matching import assign
 from trt_detector.tracking.tracker import Tracker
 from trt_detector.tracking.tracks import Tracks
 
-LEAST_VISIBLE = 0.5  # An object of which less can be seen need not be reported, but may be.
 _LEAST_IOU = 0.5
 
 

@@ -41,11 +41,11 @@ class FlowEstimator(Closing):
 
     def __init__(
         self,
-        device: str = "auto",
-        preset: str = "fast",
+        device: str = FlowSettings.device,
+        preset: str = FlowSettings.preset,
         *,
-        flow_step: int = 4,
-        cuda_binding: str = "auto",
+        flow_step: int = FlowSettings.flow_step,
+        cuda_binding: str = FlowSettings.cuda_binding,
         uploads: Uploads | None = None,
     ) -> None:
         settings = self.settings = FlowSettings(device, preset, flow_step, cuda_binding)

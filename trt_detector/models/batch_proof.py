@@ -67,7 +67,7 @@ def prove_batching(
     }
     size = declared(fixed.graph.input[0]).shape[0]
     singly, together = (fixed, loose) if size == 1 else (loose, fixed)
-    pictures = [_as_input(p, image) for p in made_up_pictures(image.size_wh, how, max(size, 2))]
+    pictures = [image.from_nchw(p) for p in made_up_pictures(image.size_wh, how, max(size, 2))]
     (batched,) = _results(together, list(watched), [np.concatenate(pictures)])
     for index, alone in enumerate(_results(singly, list(watched), pictures)):
         for (name, node), expected, found in zip(watched.items(), alone, batched):
@@ -75,11 +75,6 @@ def prove_batching(
                 continue  # An index into all pictures' rows rightly differs.
             if not _holds(found, expected, axes[name], index, len(pictures)):
                 raise ModelError(f"its {mention(node)} gives a picture other values in a batch")
-
-
-def _as_input(nchw: np.ndarray, image: ImageInput) -> np.ndarray:
-    tensor = nchw.transpose(0, 2, 3, 1) if image.channels_last else nchw
-    return np.ascontiguousarray(tensor, image.dtype)
 
 
 def _results(

@@ -32,6 +32,11 @@ class ImageInput:
         width, height = self.size_wh
         return (1, height, width, 3) if self.channels_last else (1, 3, height, width)
 
+    def from_nchw(self, nchw: np.ndarray) -> np.ndarray:
+        """Return the pictures in this input's layout and type."""
+        tensor = nchw.transpose(0, 2, 3, 1) if self.channels_last else nchw
+        return np.ascontiguousarray(tensor, self.dtype)
+
 
 def declared(value: onnx.ValueInfoProto) -> TensorSpec:
     """Return what the file says of a tensor, with each symbolic dimension as VARYING."""

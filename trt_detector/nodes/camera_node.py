@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import cv2
 import numpy as np
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -14,7 +13,7 @@ from std_msgs.msg import Header
 from trt_detector.core.errors import UsageError
 from trt_detector.core.options import Option
 from trt_detector.imaging.player import Player
-from trt_detector.nodes.messages import as_message_data, image_message
+from trt_detector.nodes.messages import image_message, jpeg_message
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import CameraNodeSettings
 
@@ -55,11 +54,9 @@ class CameraNode(Node):
         header = Header(stamp=self.get_clock().now().to_msg(), frame_id=self.settings.frame_id)
         for publisher in self._outputs:
             if publisher.msg_type is Image:
-                message = image_message(picture, "bgr8", header)
+                publisher.publish(image_message(picture, "bgr8", header))
             else:
-                message = CompressedImage(header=header, format="bgr8; jpeg compressed bgr8")
-                message.data = as_message_data(cv2.imencode(".jpg", picture)[1])
-            publisher.publish(message)
+                publisher.publish(jpeg_message(picture, header))
 
 
 def _refuse_changes(changes: dict[Option, Any]) -> None:

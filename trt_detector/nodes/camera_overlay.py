@@ -6,21 +6,13 @@ import math
 import time
 from typing import Any, Callable, NamedTuple, Sequence
 
-import cv2
-from sensor_msgs.msg import CompressedImage
-
 from trt_detector.drawing.arrows import Arrows
 from trt_detector.drawing.boxes import Mark
 from trt_detector.drawing.overlay import draw_overlay
 from trt_detector.imaging.convert import to_bgr
 from trt_detector.nodes.cameras import Arrival
 from trt_detector.nodes.health import CameraHealth
-from trt_detector.nodes.messages import (
-    as_message_data,
-    image_message,
-    read_boxes,
-    stamp_seconds,
-)
+from trt_detector.nodes.messages import image_message, jpeg_message, read_boxes, stamp_seconds
 from trt_detector.nodes.pairing import Pairing
 from trt_detector.nodes.settings import OverlayNodeSettings
 from trt_detector.nodes.status_line import StatusLine
@@ -90,8 +82,5 @@ class CameraOverlay:
             raw.publish(image_message(draw_overlay(bgr, job.marks, job.status), "bgr8", header))
         if compressed.get_subscription_count():
             small = draw_overlay(bgr, job.marks, job.status, settings.overlay_compressed_side)
-            quality = [cv2.IMWRITE_JPEG_QUALITY, settings.overlay_jpeg_quality]
-            message = CompressedImage(header=header, format="bgr8; jpeg compressed bgr8")
-            message.data = as_message_data(cv2.imencode(".jpg", small, quality)[1])
-            compressed.publish(message)
+            compressed.publish(jpeg_message(small, header, settings.overlay_jpeg_quality))
         self.health.processed(job.arrival.time)

@@ -11,10 +11,9 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
 from trt_detector.core.frame import Frame
-from trt_detector.nodes.messages import to_frame
+from trt_detector.nodes.messages import IMAGE_TYPES, to_frame
 from trt_detector.nodes.receiver import Receiver
 
-_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _BOX_TOPICS = ("/detections", "/tracks")  # To guess an image type would block our own use of them.
 _DISCOVERY_PERIOD = 0.25
 
@@ -88,7 +87,7 @@ class Feed:
 
     def _choose(self) -> tuple[Any, Any] | None:
         publishers = self.node.get_publishers_info_by_topic(self._topic)
-        cameras = [each for each in publishers if each.topic_type in _TYPES]
+        cameras = [each for each in publishers if each.topic_type in IMAGE_TYPES]
         all_reliable = all(
             each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in cameras
         )
@@ -103,7 +102,7 @@ class Feed:
         reliable = auto or self._reliability == "reliable"
         by_name = CompressedImage if self.name.endswith("/compressed") else Image
         return (
-            _TYPES[min(each.topic_type for each in cameras)] if cameras else by_name,
+            IMAGE_TYPES[min(each.topic_type for each in cameras)] if cameras else by_name,
             ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
         )
 

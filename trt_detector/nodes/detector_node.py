@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Mapping, Sequence
 
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
 from trt_detector.core.errors import ModelError
@@ -13,12 +12,10 @@ from trt_detector.detection.detector import Detector
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.nodes.activity import Outgoing
 from trt_detector.nodes.cameras import Arrival
-from trt_detector.nodes.messages import label_info_message, packed_detections
+from trt_detector.nodes.messages import LATCHED, label_info_message, packed_detections
 from trt_detector.nodes.perception_node import Loaded, PerceptionNode
 from trt_detector.nodes.rate_limit import RateLimit
 from trt_detector.nodes.settings import DetectorNodeSettings
-
-_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class DetectorNode(PerceptionNode[DetectorNodeSettings]):
@@ -36,7 +33,7 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
             for camera in settings.image_topics
         }
         self._limits = {camera: RateLimit() for camera in settings.image_topics}
-        self._label_info = self.output(LabelInfo, "label_info", _LATCHED)
+        self._label_info = self.output(LabelInfo, "label_info", LATCHED)
         return self._describe()
 
     def reload(self, settings: DetectorNodeSettings, outdated: contextlib.ExitStack) -> Loaded:

@@ -11,7 +11,7 @@ import numpy as np
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
-from trt_detector.core.devices import dla_cores
+from trt_detector.core.devices import flow_device
 from trt_detector.drawing.flow_picture import flow_picture
 from trt_detector.flow.estimator import FlowEstimator
 from trt_detector.flow.settings import FlowSettings
@@ -49,9 +49,7 @@ class FlowNode(PerceptionNode[FlowNodeSettings]):
 
     def load(self, resources: contextlib.ExitStack) -> Loaded:
         settings = self.settings
-        values = settings.values_for(FlowSettings)
-        if dla_cores(settings.device):
-            values["device"] = "gpu"
+        values = {**settings.values_for(FlowSettings), "device": flow_device(settings.device)}
         self._flows = {
             camera: _CameraFlow(
                 resources.enter_context(FlowEstimator(uploads=self.uploads, **values)),

@@ -8,7 +8,7 @@ import statistics
 import threading
 import time
 from enum import IntEnum
-from typing import Callable
+from typing import Callable, Sequence
 
 _WINDOW = 3.0  # seconds over which rates and latency are taken, and a skipped frame is news
 _SILENCE = 1.2  # seconds without a frame, at the least, that count as a stall
@@ -86,8 +86,8 @@ class CameraHealth:
             results = [result for result in self._results if result[0] > start]
             latencies = [1000 * latency for _, latency in results] or [math.nan]
             return {
-                "input_hz": _rate([when for when in self._arrivals if when > start]),
-                "output_hz": _rate([when for when, _ in results]),
+                "input_hz": f"{rate_of([when for when in self._arrivals if when > start]):.1f}",
+                "output_hz": f"{rate_of([when for when, _ in results]):.1f}",
                 "latency_ms": f"{statistics.median(latencies):.2f}",
                 "max_latency_ms": f"{max(latencies):.2f}",
                 **{name: str(count) for name, count in self._counts.items()},
@@ -95,6 +95,6 @@ class CameraHealth:
             }
 
 
-def _rate(times: list[float]) -> str:
+def rate_of(times: Sequence[float]) -> float:
     span = times[-1] - times[0] if times else 0
-    return f"{(len(times) - 1) / span if span else 0:.1f}"
+    return (len(times) - 1) / span if span else 0

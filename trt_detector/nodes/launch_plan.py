@@ -10,7 +10,8 @@ from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.files import user_path
 from trt_detector.core.options import Flag, Settings, Text, option
 from trt_detector.nodes.launch_overrides import overrides_environment
-from trt_detector.nodes.perspective import configured, perspective_for
+from trt_detector.nodes.parameter_files import configured
+from trt_detector.nodes.perspective import perspective_for
 from trt_detector.nodes.settings import (
     CameraNodeSettings,
     DetectorNodeSettings,

@@ -48,7 +48,7 @@ class LatestMessage(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.text = record.getMessage()
-        with contextlib.suppress(Exception):  # The node may be gone while a build runs on.
+        with contextlib.suppress(Exception):  # A listener's fault must not end a build.
             self._on_change()
 
     def __enter__(self) -> None:

@@ -7,7 +7,9 @@ import functools
 import logging
 from typing import Any, NamedTuple, Sequence
 
+import cv2
 import numpy as np
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import Header
@@ -26,6 +28,9 @@ from trt_detector.imaging.pictures import compressed_frame
 from trt_detector.nodes.bridge import bridge_to_bgr
 from trt_detector.nodes.cdr import write_detections
 from trt_detector.nodes.native_image import NativeImage
+
+IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)  # for `label_info`
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +62,13 @@ def image_message(pixels: np.ndarray, encoding: str, header: Any) -> Image:
     message = Image(header=header, height=height, width=width, encoding=encoding)
     message.step = pixels.nbytes // height
     message.data = as_message_data(pixels)
+    return message
+
+
+def jpeg_message(bgr: np.ndarray, header: Any, quality: int = 95) -> CompressedImage:
+    _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    message = CompressedImage(header=header, format="bgr8; jpeg compressed bgr8")
+    message.data = as_message_data(jpeg)
     return message
 
 

@@ -10,7 +10,6 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
@@ -22,6 +21,7 @@ from trt_detector.nodes.cameras import Cameras, Feed, steady_timer
 from trt_detector.nodes.diagnostics import Diagnostics, Status
 from trt_detector.nodes.health import Level
 from trt_detector.nodes.mailbox import Workers
+from trt_detector.nodes.messages import LATCHED
 from trt_detector.nodes.parameters import Parameters
 from trt_detector.nodes.settings import OverlayNodeSettings
 from trt_detector.nodes.status_line import StatusLine
@@ -52,8 +52,7 @@ class OverlayNode(Node):
         self._cameras, self._inputs = Cameras(self), Subscriptions(self)
         self._workers: Workers[Job] = Workers(1, self._draw)
         self._throttle = Throttle()
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self.create_subscription(LabelInfo, "label_info", self._note_labels, latched)
+        self.create_subscription(LabelInfo, "label_info", self._note_labels, LATCHED)
         steady_timer(self, _POLL_PERIOD, self._follow_watchers)
         Diagnostics(self, self._statuses)
 

@@ -11,7 +11,7 @@ from typing import Any, Collection, Iterator, Sequence
 
 from trt_detector.core.errors import UsageError, nearest, one_line, suggestion
 from trt_detector.core.files import read_text
-from trt_detector.core.yaml_files import parse_yaml, tidy_yaml
+from trt_detector.core.yaml_files import parse_yaml, read_yaml, tidy_yaml
 
 _FLAG = "--params-file"
 _PARAMETERS = "ros__parameters"
@@ -101,3 +101,16 @@ def missed_sections(node: str, parameters: Collection[str]) -> list[str]:
                 f"'/**/{own}'?"
             )
     return warnings
+
+
+def configured(config: Path, name: str) -> Any:
+    """Return a parameter's value from any section of the file, or None."""
+    return next(_values_of(name, read_yaml(config, "parameter")), None)
+
+
+def _values_of(key: str, tree: Any) -> Iterator[Any]:
+    if isinstance(tree, dict):
+        if tree.get(key) not in (None, "", []):
+            yield tree[key]
+        for branch in tree.values():
+            yield from _values_of(key, branch)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 from trt_detector.core.cache import cache_folder, sha256
 from trt_detector.core.errors import UsageError
 from trt_detector.core.files import read_text, save_as, shipped_config
-from trt_detector.core.yaml_files import read_yaml
+from trt_detector.nodes.parameter_files import configured
 from trt_detector.nodes.settings import ImageTopics
 
 _NAME = "detector.perspective"
@@ -41,14 +40,3 @@ def perspective_for(namespace: str, image_topics: str | None, config: Path) -> P
         ) from None
     save_as(path, content)
     return path
-
-
-def configured(config: Path, name: str) -> Any:
-    """Return a parameter's value from any section of the file, or None."""
-    return _find(read_yaml(config, "parameter"), name)
-
-
-def _find(tree: Any, key: str) -> Any:
-    if not isinstance(tree, dict):
-        return None
-    return tree.get(key) or next(filter(None, (_find(each, key) for each in tree.values())), None)

@@ -8,8 +8,9 @@ import os
 import re
 from pathlib import Path
 
+from trt_detector.nodes.transport import SEGMENT_BYTES
+
 _LOCK_NAME = re.compile(r"(fastdds|fastrtps)_[0-9a-f]{16}_el")
-_OUR_SEGMENT = 64 << 20  # as in fastdds.xml
 
 
 def free_dead_segments(folder: Path = Path("/dev/shm")) -> None:
@@ -18,7 +19,7 @@ def free_dead_segments(folder: Path = Path("/dev/shm")) -> None:
         segment = lock.with_name(lock.name[: -len("_el")])
         with contextlib.suppress(OSError):
             facts = segment.stat()
-            is_ours = facts.st_uid == os.geteuid() and facts.st_size >= _OUR_SEGMENT
+            is_ours = facts.st_uid == os.geteuid() and facts.st_size >= SEGMENT_BYTES
             if is_ours and _LOCK_NAME.fullmatch(lock.name):
                 with lock.open("rb") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,6 +7,7 @@ from typing import Mapping
 
 _OLD_VARIABLE, _NEW_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
 _USER_CHOICES = (_OLD_VARIABLE, _NEW_VARIABLE, "FASTDDS_BUILTIN_TRANSPORTS")
+SEGMENT_BYTES, UDP_BUFFER_BYTES = 64 << 20, 16 << 20  # as in fastdds.xml
 # By default glibc maps and unmaps every frame's buffer, which costs more than receiving it.
 ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

@@ -12,7 +12,6 @@ from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray, LabelInfo
@@ -21,7 +20,7 @@ from trt_detector.core.closing import Closing
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import TrtDetectorError, UsageError, one_line
 from trt_detector.demo.confinement import confined_ros
-from trt_detector.nodes.messages import image_message, read_boxes
+from trt_detector.nodes.messages import LATCHED, image_message, read_boxes
 from trt_detector.nodes.own_node import open_own_node
 
 _NODE = "import sys; from trt_detector.nodes.main import detector_node; sys.exit(detector_node())"
@@ -60,8 +59,7 @@ class RosDetector(Closing):
         node, self._executor = open_own_node(resources, "scorer", namespace=self._namespace)
         self._node = node
         self._camera = node.create_publisher(Image, "image_raw", 1)
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        node.create_subscription(LabelInfo, "label_info", self._on_labels, latched)
+        node.create_subscription(LabelInfo, "label_info", self._on_labels, LATCHED)
         node.create_subscription(Detection2DArray, "detections", self._on_detections, 10)
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 50)
 

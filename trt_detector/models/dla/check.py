@@ -101,8 +101,7 @@ class _Runner:
     def run(self, nchw: np.ndarray) -> tuple[list[np.ndarray], Detections]:
         """Return the head's maps, and the candidates from the best."""
         image = self._model.input
-        tensor = nchw.transpose(0, 2, 3, 1) if image.channels_last else nchw
-        arrays = run(self._session, {image.name: np.ascontiguousarray(tensor, image.dtype)})
+        arrays = run(self._session, {image.name: image.from_nchw(nchw)})
         named = {name: np.asarray(array, np.float32) for name, array in zip(self._names, arrays)}
         with np.errstate(all="ignore"):
             found = self._model.head.decode([named[n] for n in _output_names(self._model)], 0)
