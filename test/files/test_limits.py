@@ -18,6 +18,7 @@ from trt_detector.imaging.headers import read_header
 from trt_detector.imaging.pictures import read_picture
 from trt_detector.models import memory
 from trt_detector.models.model import load_model
+from trt_detector.models.onnx_file import literal
 
 UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
@@ -41,6 +42,14 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(outcomes, name):
     outcome, cpu_seconds = outcomes[name]
     assert re.match(f"refused: .*{CASES[name][1]}", outcome), outcome
     assert cpu_seconds < 2
+
+
+@pytest.mark.parametrize(
+    ("value", "count"), [("x" * limits.MAX_METADATA_BYTES, 1), (0, 300_000)], ids=["long", "many"]
+)
+def test_oversized_metadata_is_ignored(value, count):
+    assert literal(str([value] * count)) is None
+    assert literal(str(dict.fromkeys(range(limits.MAX_CLASSES), "cat"))) is not None
 
 
 def test_the_cap_holds():

@@ -19,6 +19,7 @@ from trt_detector.core.yaml_files import parse_yaml
 from trt_detector.engines.listing import read_engine_list
 from trt_detector.models.labels import read_labels
 from trt_detector.models.model import load_model
+from trt_detector.models.options import ModelOptions
 
 LABELS = {
     "a.names": "no\ncafé table\n007\n",
@@ -53,6 +54,11 @@ def test_labels(tmp_path, name, form):
     ("name", "text", "names"),
     [
         ("a.txt", "traffic\xa0light\n\u200bcat\n\u200b\n", ("traffic light", "cat")),
+        ("a.txt", "1: dog\n2:\n0: cat\n", ("cat", "dog", "2")),
+        ("a.txt", "00 cat\n01 dog\n", ("cat", "dog")),
+        ("a.txt", "cat,\ndog,\nhen\n", ("cat", "dog", "hen")),
+        ("a.txt", "30 km/h\n50 km/h\n", ("30 km/h", "50 km/h")),
+        ("a.txt", "gate #1\ngate #2 # north\n", ("gate #1", "gate #2")),
         ("a.yaml", "names: [traffic\xa0light, null, true]", ("traffic light", "null", "true")),
         ("a.yaml", "names:\n  0: cat\n  1:\n", ("cat", "1")),
         ("a.yaml", "names: !!python/tuple [a, b]", ("a", "b")),
@@ -60,8 +66,27 @@ def test_labels(tmp_path, name, form):
         ("a.json", json.dumps({"1": "\U0001f408", "0": 1.50}, indent="\t"), ("1.5", "\U0001f408")),
     ],
 )
-def test_unusual_labels(tmp_path, name, text, names):
+def test_unusual_labels(tmp_path, caplog, name, text, names):
     assert read_labels(saved(tmp_path / name, text)) == names
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("text", ["0: a\n2: b", "1 a\n2 b", "5: a\n6: b", "0: a\n0: b", "1 a\n0 b"])
+def test_lines_that_are_numbered_otherwise_are_reported(tmp_path, caplog, text):
+    assert read_labels(saved(tmp_path / "a.txt", text)) == tuple(text.splitlines())
+    assert "not numbered from 0 without a gap" in caplog.text
+
+
+def test_labels_may_be_a_list_in_one_string(patch_model, tmp_path, monkeypatch):
+    def names(labels):
+        return load_model(patch_model, ModelOptions(labels=labels)).labels
+
+    monkeypatch.chdir(tmp_path)
+    assert names("cat,tv/monitor") == names("[cat, 'tv/monitor']") == ("cat", "tv/monitor")
+    saved(tmp_path / "cats,dogs", "cat\ndog\n")
+    assert names("cats,dogs") == ("cat", "dog")
+    with pytest.raises(UsageError, match="Cannot read the labels file"):
+        names("cats,hens.txt")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +97,7 @@ def test_unusual_labels(tmp_path, name, text, names):
         ("names: {0: a, 2: b}", "1 is missing"),
         ("```yaml\nnames: [a]\n```", r"not valid YAML in line 1 \('```yaml'\)"),
         ("names:\n  0: a\n 1: b", r"line 3 \('1: b'\)"),
-        ("names: [a]\n---\nnames: [b]", "line 3: A second document"),
+        ("names: [a]\n---\nnames: [b]", r"^The labels file \S+, line 3: A second document"),
         ("names: &a [*a]", r"No &a comes before \*a"),
     ],
 )

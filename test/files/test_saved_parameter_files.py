@@ -6,6 +6,7 @@ from support.saved_forms import ANY_TEXT
 from support.tiny_models import patch_scene, raw_patch_finder, save
 from trt_detector.core.errors import UsageError
 from trt_detector.nodes.parameter_files import missed_sections, tidy_parameter_files
+from trt_detector.nodes.parameter_lists import quote_lists
 from trt_detector.nodes.settings import DetectorNodeSettings, FlowNodeSettings
 
 PARAMETERS = """/**:
@@ -114,7 +115,8 @@ def test_ros_reads_each_form(tmp_path, form):
     [
         ("device: cpu\n", "sets `device` outside `ros__parameters`"),
         ("/**:\n  ros__parameters:\n    a: 1\n   b: 2\n", r"line 4 \('b: 2'\)"),
-        ("/**:\n\tros__parameters:\n\t\tclasses: [cat, 2]\n", r"p\.yaml.*same type"),
+        ("/**:\n\tros__parameters:\n\t\tclasses: [cat, &two 2]\n", r"p\.yaml.*same type"),
+        ("/**:\n  ros__parameters:\n    max_rate:5\n", "`max_rate:5`.*with the space"),
         ("/**:\n  ros__parameters:\n\ta: 1\n    b: 2\n", "both tabs and spaces"),
         (None, "Cannot read the parameter file"),
     ],
@@ -124,6 +126,28 @@ def test_a_file_that_ros_refuses_is_explained(tmp_path, text, message):
         (tmp_path / "p.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         read_by_ros(tmp_path / "p.yaml")
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        ("labels: [yes, no]", "labels", ("yes", "no")),
+        ("labels: [010, 020]", "labels", ("010", "020")),
+        ("labels: [1.10, 2.50]", "labels", ("1.10", "2.50")),
+        ("labels: [é 🐈, 'a, b', say \"on\"]  # [c]", "labels", ("é 🐈", "a, b", 'say "on"')),
+        ("classes:\n    - cat\n    - 2", "classes", ("cat", "2")),
+        ("scale_xy: [1.05, 1]", "scale_xy", (1.05, 1.0)),
+        ("pixel_mean: [0, 0.5, 1]", "pixel_mean", (0.0, 0.5, 1.0)),
+    ],
+)
+def test_a_list_is_read_as_it_was_typed(tmp_path, line, name, value):
+    (tmp_path / "p.yaml").write_text(f"/**:\n  ros__parameters:\n    {line}\n", "utf-8")
+    assert getattr(read_by_ros(tmp_path / "p.yaml"), name) == value
+
+
+def test_a_list_of_like_numbers_keeps_its_ros_type():
+    text = "a: {classes: [0, 2], pixel_mean: [0.485, .5, 1.10], anchors: [10, -14]}"
+    assert quote_lists(text) == text
 
 
 def test_an_empty_file_is_reported(tmp_path, caplog):
@@ -141,6 +165,10 @@ def test_an_empty_file_is_reported(tmp_path, caplog):
         ("/robot/detector_node", "/robot/detector_node", False),
         ("/left/detector_node", "/right/detector_node", False),
         ("/**/detector_node", "/robot/detector_node", False),
+        ("/**/detecter_node", "/robot/detector_node", True),
+        ("/**/Detector_Node", "/detector_node", True),
+        ("/**/overlay_node", "/flow_node", False),
+        ("/**", "/detector_node", False),
         ("flow_node", "/detector_node", False),
         ("detector_node", "/flow_node", False),
     ],

@@ -127,6 +127,18 @@ def value_of(ros, name):
     return value.string_value or value.double_value
 
 
+def test_a_bug_in_a_change_of_parameters_refuses_it_and_the_node_stays(ros, patch_model):
+    bug = "from trt_detector import Detector; Detector._class_ids = lambda *_: 1 / 0"
+    node = ros.start(NODE, bug, model=patch_model, device="cpu")
+    results = ros.collect(Detection2DArray, "detections")
+    ros.stream(image(PICTURE))
+    ros.more(results)
+    reply = ros.set(NODE, classes="red")
+    assert (reply.successful, reply.reason) == (False, "division by zero")
+    assert_boxes(ros.more(results), BOXES)
+    assert "ZeroDivisionError" in node.log
+
+
 def test_the_model_is_swapped_without_a_gap_and_a_bad_one_is_refused(ros, patch_model, tmp_path):
     hold, other = tmp_path / "hold", save(finder_with_other_names(), tmp_path, "other.onnx")
     node = ros.start(NODE, SLOW_LOAD.format(str(hold)), model=patch_model, device="cpu")
@@ -156,7 +168,8 @@ def test_the_model_is_swapped_without_a_gap_and_a_bad_one_is_refused(ros, patch_
         ({"model": "missing.onnx"}, "missing.onnx"),
         ({"model": str(tmp_path / "cut.onnx")}, "cut.onnx"),
         ({"model": patch_model}, "`classes` holds 'rose'"),
-        ({"labels": "one,two,three"}, "labels"),
+        ({"labels": "one,two,three"}, "there are 3 names"),
+        ({"classes": "9" * 5000}, "does not know"),
         ({"classes": "rows"}, "Did you mean 'rose'"),
         ({"confidence_threshold": "high"}, "a number from 0 to 1"),
         ({"device": "gpu"}, "clean it up first"),
@@ -165,6 +178,7 @@ def test_the_model_is_swapped_without_a_gap_and_a_bad_one_is_refused(ros, patch_
         old, result = value_of(ros, name), ros.set(NODE, **change)
         assert (result.successful, reason in result.reason) == (False, True), result.reason
         assert value_of(ros, name) == old
+    assert "Did you mean 'nms_threshold'?" in ros.set(NODE, nms_treshold=0.5).reason
     assert ros.set(NODE, classes="").successful
     assert "NaN" in ros.set(NODE, model=save(all_nan, tmp_path, "nan.onnx")).reason
     assert names_in(ros.more(results)[-1]) == ["rose", "sky"]

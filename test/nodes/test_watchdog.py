@@ -61,6 +61,34 @@ def test_patience_with_other_work_ends_after_a_few_frames():
         node.work(5.5)
 
 
+def test_a_hang_that_ended_does_not_excuse_the_next():
+    node = Clocked()
+    node.warm_up()
+    node.work(4)
+    node.work(0.05)
+    node.work(1.5)
+    assert node.watchdog.hangs == 2
+    node.work(0.05)
+    node.work(4)
+    with pytest.raises(InferenceError, match="has hung"):
+        node.work(5.5)
+
+
+def test_work_that_has_become_slow_for_good_gets_more_time():
+    node = Clocked()
+    node.warm_up()
+    for _ in range(20):
+        node.work(3)
+    assert node.watchdog.hangs == 2
+
+
+def test_a_model_that_is_very_slow_from_the_start_loses_one_frame():
+    node = Clocked()
+    for _ in range(20):
+        node.work(8)
+    assert node.watchdog.hangs == 1
+
+
 def test_a_longer_timeout_is_more_patient():
     node = Clocked(timeout=20)
     node.warm_up()

@@ -25,6 +25,7 @@ from trt_detector.core.frame import Frame
 from trt_detector.engines.listing import read_engine_list
 from trt_detector.engines.ready import EngineFile
 from trt_detector.imaging.pictures import decode_compressed, read_picture
+from trt_detector.imaging.sources import open_source
 from trt_detector.models.clean import clean_model
 from trt_detector.models.labels import read_labels
 from trt_detector.models.model import load_model
@@ -169,6 +170,8 @@ CASES = {
     "gif": (lambda: picture(b"GIF89a" + struct.pack("<HH", SIDE, SIDE)), PIXELS),
     "hdr": (lambda: picture(b"#?RADIANCE\n\n-Y 16000 +X 16000\n"), PIXELS),
     "another format": (lambda: picture(b"\x76\x2f\x31\x01" + bytes(64)), "Save it as"),
+    "picture without a suffix": (lambda: open_source(written("picture", png())), PIXELS),
+    "video": (lambda: open_source(written("a.y4m", b"YUV4MPEG2 W16000 H16000 Cmono\n")), PIXELS),
     "picture file": (lambda: read_picture(written("a.png", size=1 << 30)), "limit of 256 MiB"),
     "onnx file": (lambda: load_model(written("a.onnx", size=OVER)), MODEL),
     "device as a file": (lambda: load_model("/dev/zero"), "it is a device"),

@@ -43,6 +43,8 @@ def parse_yaml(text: str, subject: str, *, typed: bool = True) -> Any:
         problem = ", ".join(filter(None, [error.context, error.problem]))
     except yaml.reader.ReaderError as error:
         line, problem = text.count("\n", 0, error.position), error.reason
+    except UsageError:
+        raise
     except (ValueError, OverflowError) as error:  # an escape that is no character
         raise UsageError(f"{subject} is not valid YAML: {one_line(error)}. Correct it.") from None
     shown = one_line("".join(text.split("\n")[line : line + 1]), 60)

@@ -13,7 +13,7 @@ import numpy as np
 
 from trt_detector.core.closing import Closing
 from trt_detector.core.detections import Detections
-from trt_detector.core.errors import UsageError, suggestion
+from trt_detector.core.errors import UsageError, one_line, suggestion
 from trt_detector.core.frame import Frame, as_frame
 from trt_detector.detection.backend import Backend
 from trt_detector.detection.devices import open_backends, open_engine_file
@@ -113,11 +113,11 @@ class Detector(Closing):
             ids = [index for index, label in enumerate(labels) if fold(label) == fold(name)]
             if ids:
                 return ids
-        if name.isdecimal() and int(name) < len(labels):
+        if name.isdecimal() and len(name) < 10 and int(name) < len(labels):
             return [int(name)]
         raise UsageError(
-            f"`classes` holds '{name}', which the model does not know. Use one of its labels, or "
-            f"a number below {len(labels)}.{suggestion(name, labels)}"
+            f"`classes` holds '{one_line(name, 80)}', which the model does not know. Use one of "
+            f"its labels, or a number below {len(labels)}.{suggestion(name, labels)}"
         )
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Iterator
@@ -13,6 +14,8 @@ from trt_detector.core.closing import Closing
 from trt_detector.core.errors import FrameError, UsageError
 from trt_detector.core.files import natural_order, user_path
 from trt_detector.core.frame import check_size
+from trt_detector.core.limits import MAX_FRAME_BYTES
+from trt_detector.imaging.headers import read_header
 from trt_detector.imaging.pictures import PICTURE_SUFFIXES, read_picture
 from trt_detector.imaging.scenes import SHAPES, Scene
 
@@ -53,6 +56,8 @@ class Video(Source):
         self.rate = rate if 0 < rate <= 1000 else 0.0
 
     def _open(self) -> cv2.VideoCapture:
+        if self._path.is_file():
+            _check_size_if_picture(self._path)
         backend = cv2.CAP_V4L2 if self.is_live else cv2.CAP_ANY
         capture = cv2.VideoCapture(str(self._path.resolve()), backend)
         if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == _TEXT_CODEC:
@@ -124,6 +129,17 @@ def open_source(name: str, camera_wh: tuple[int, ...] = (), camera_rate: float =
             raise UsageError(f"{path} holds no picture ({' '.join(PICTURE_SUFFIXES)}).")
         return Pictures(files)
     return Pictures([path]) if _is_picture(path) else Video(path, camera_wh, camera_rate)
+
+
+def _check_size_if_picture(path: Path) -> None:
+    """A picture under another name plays as a video, and FFmpeg decodes it just to open it."""
+    header = None
+    for most in (8 << 20, MAX_FRAME_BYTES):  # The first is enough to tell a video, even of JPEGs.
+        with contextlib.suppress(OSError, FrameError), path.open("rb") as file:
+            header = read_header(memoryview(file.read(min(most, path.stat().st_size))))
+            break
+    if header:
+        check_size(header.width, header.height)
 
 
 def _is_picture(path: Path) -> bool:

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import json
+import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from trt_detector.core.errors import ModelError, UsageError, nearest
-from trt_detector.core.files import read_text
+from trt_detector.core.files import read_text, user_path
 from trt_detector.core.limits import MAX_CLASSES
+from trt_detector.core.options import Words
 from trt_detector.core.yaml_files import parse_yaml
 
-_NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;.]\s*|\s+)(\S.*)")
+_NUMBERED_LINE = re.compile(r"([0-9]{1,9})(?:\s*[:,;.]\s*|\s+)(\S.*)")
+_KEYED_LINE = re.compile(r"([0-9]{1,9})\s*:(?:\s+|$)(.*)")  # No name looks like this.
+_PATH = re.compile(r"\.{0,2}/.*|~.*|.*\.(txt|names|ya?ml|json)", re.IGNORECASE)
 _COMMENT = re.compile(r"^#.*|\s#(\s.*|$)")
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 _NOT_FOR_ROS = re.compile("[\0\ud800-\udfff]")  # Its strings are UTF-8 without NUL.
 _INVISIBLE = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
+
+log = logging.getLogger(__name__)
 
 
 def coco_labels() -> tuple[str, ...]:
@@ -27,11 +34,19 @@ def default_labels(count: int) -> tuple[str, ...]:
     return coco_labels() if count == 80 else tuple(map(str, range(count)))
 
 
+def listed_names(text: str) -> tuple[str, ...]:
+    """Return the names in `a,b` or `[a, b]`; or none, if the text is a file's path."""
+    is_list = "," in text or (text[:1], text[-1:]) == ("[", "]")
+    if not is_list or _PATH.fullmatch(text) or os.path.exists(user_path(text)):
+        return ()
+    return Words("").parse(text)
+
+
 def read_labels(path: str) -> tuple[str, ...]:
     """Read one name a line, or the `names` of a dataset's YAML or JSON file."""
     text = read_text(path, "labels")
     is_structured = Path(path).suffix.lower() in (".yaml", ".yml", ".json")
-    names = names_in_order(_from_yaml(text, path) if is_structured else _from_lines(text), path)
+    names = names_in_order((_from_yaml if is_structured else _from_lines)(text, path), path)
     if not names:
         raise ModelError(f"The labels file {path} has no names. Write one class name a line.")
     return names
@@ -65,13 +80,36 @@ def _is_word(value: Any) -> bool:
     return value is None or isinstance(value, str)
 
 
-def _from_lines(text: str) -> list[str]:
+def _from_lines(text: str, path: str) -> list[str]:
     lines = (line.strip() for line in text.translate(_INVISIBLE).split("\n"))
     names = list(filter(None, (_COMMENT.sub("", line).strip() for line in lines)))
-    numbered = [match for match in map(_NUMBERED_LINE.fullmatch, names[:MAX_CLASSES]) if match]
-    if len(numbered) == len(names) and all(m[1] == str(at) for at, m in enumerate(numbered)):
-        names = [match[2] for match in numbered]
+    if not 0 < len(names) <= MAX_CLASSES:
+        return names
+    if len(names) > 1 and all(name.endswith(",") for name in names[:-1]):
+        names = [name.rstrip(",") for name in names]
+    names = _without_numbers(names, path)
     return [match[2] if (match := _QUOTED.fullmatch(name)) else name for name in names]
+
+
+def _without_numbers(lines: list[str], path: str) -> list[str]:
+    """Numbers that do not count from 0 stay, since they may be names' own, as in `30 km/h`."""
+    keyed = _numbered(_KEYED_LINE, lines)
+    pairs = sorted(keyed) or _numbered(_NUMBERED_LINE, lines)
+    numbers = [number for number, _ in pairs]
+    if numbers == list(range(len(lines))):
+        return [name for _, name in pairs]
+    if keyed or numbers[:1] in ([0], [1]):
+        log.warning(
+            "The lines of %s are not numbered from 0 without a gap, so the numbers stay in the "
+            "names, and the first line is class 0. Number them so, or remove the numbers.",
+            path,
+        )
+    return lines
+
+
+def _numbered(form: re.Pattern[str], lines: list[str]) -> list[tuple[int, str]]:
+    pairs = [(int(match[1]), match[2]) for match in map(form.fullmatch, lines) if match]
+    return pairs if len(pairs) == len(lines) else []
 
 
 def _from_yaml(text: str, path: str) -> Any:

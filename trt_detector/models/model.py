@@ -15,7 +15,8 @@ from trt_detector.core.tensors import VARYING, TensorSpec
 from trt_detector.models.fixed_batch import unfix_batch
 from trt_detector.models.graph import GraphView, prune
 from trt_detector.models.heads import Head, Layout, choose_head
-from trt_detector.models.labels import default_labels, names_in_order, read_labels
+from trt_detector.models.heads.final_boxes import FinalBoxes, check_label_count
+from trt_detector.models.labels import default_labels, listed_names, names_in_order, read_labels
 from trt_detector.models.memory import check_output_sizes
 from trt_detector.models.nms_plugin import remove_nms_plugin
 from trt_detector.models.onnx_file import literal, metadata_of
@@ -131,15 +132,20 @@ def _read_outputs(
             f"there are {len(labels)} names in {origin}. Set `labels` to the right file, or `head` "
             "to the right layout."
         )
+    if options.labels and isinstance(head, FinalBoxes):
+        check_label_count(layout)
     return head, labels or default_labels(head.class_count)
 
 
 def _stated_labels(options: ModelOptions, metadata: dict[str, str]) -> tuple[tuple[str, ...], str]:
     """Return the names that the user or the file gives, if any, and where they are from."""
-    if options.labels and isinstance(options.labels, str):
-        return read_labels(options.labels), options.labels
-    if options.labels:
-        return names_in_order(options.labels, "`labels`"), "`labels`"
+    given = options.labels
+    if given and isinstance(given, str):
+        if not (listed := listed_names(given)):
+            return read_labels(given), given
+        given = listed
+    if given:
+        return names_in_order(given, "`labels`"), "`labels`"
     names = literal(metadata.get("names"))
     return names_in_order(names or [], "its metadata (set `labels` instead)"), "its metadata"
 

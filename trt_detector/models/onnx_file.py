@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from trt_detector.core.errors import ModelError
 from trt_detector.core.files import read_bytes, user_path
-from trt_detector.core.limits import MAX_METADATA_BYTES
+from trt_detector.core.limits import MAX_CLASSES, MAX_METADATA_BYTES
 from trt_detector.core.limits import MAX_MODEL_BYTES as MAX_MODEL_BYTES
 from trt_detector.models.external_data import load_external_data
 
@@ -55,6 +55,8 @@ def metadata_of(proto: onnx.ModelProto) -> dict[str, str]:
 def literal(text: str | None) -> Any:
     """Read a value that an exporter wrote with `str()`, or return None. Nothing is run."""
     if not isinstance(text, str) or len(text) > MAX_METADATA_BYTES:
+        return None
+    if text.count(",") > 2 * MAX_CLASSES:  # Python's parser takes a kilobyte for each value.
         return None
     try:
         return ast.literal_eval(text)

@@ -12,6 +12,7 @@ from typing import Any, Collection, Iterator, Sequence
 from trt_detector.core.errors import UsageError, nearest, one_line, suggestion
 from trt_detector.core.files import read_text
 from trt_detector.core.yaml_files import parse_yaml, read_yaml, tidy_yaml
+from trt_detector.nodes.parameter_lists import quote_lists
 
 _FLAG = "--params-file"
 _PARAMETERS = "ros__parameters"
@@ -34,9 +35,13 @@ def tidy_parameter_files(arguments: Sequence[str]) -> Iterator[list[str]]:
             name = arguments[at]
             try:
                 text, subject = read_text(name, "parameter"), f"The parameter file {name}"
-                arguments[at] = _holding(tidy_yaml(text).encode(), name, stack)
-                originals[arguments[at]] = name
-                tree = parse_yaml(text, subject, typed=False)
+                tidy = tidy_yaml(text)
+                try:
+                    tree = parse_yaml(text, subject, typed=False)
+                    tidy = quote_lists(tidy)
+                finally:
+                    arguments[at] = _holding(tidy.encode(), name, stack)
+                    originals[arguments[at]] = name
                 if not tree:
                     log.warning("%s is empty, so it sets nothing.", subject)
                 _sections.extend(_sections_in(tree, "", subject))
@@ -66,6 +71,11 @@ def _sections_in(tree: Any, node: str, subject: str) -> Iterator[tuple[str, dict
     """Yield each node name or pattern, and its parameters."""
     for key, value in tree.items() if isinstance(tree, dict) else ():
         if key == _PARAMETERS:
+            if isinstance(value, str):
+                raise UsageError(
+                    f"{subject} has `{one_line(value, 60)}` for its parameters. Write each as "
+                    "`name: value`, with the space."
+                )
             values = value if isinstance(value, dict) else {}
             yield node, values
             for name in (name for name, each in values.items() if each is None):
@@ -88,17 +98,17 @@ def _sections_in(tree: Any, node: str, subject: str) -> Iterator[tuple[str, dict
 def missed_sections(node: str, parameters: Collection[str]) -> list[str]:
     """Warn of sections that seem meant for the node of this full name, but do not reach it."""
     namespace, _, own = node.rpartition("/")
-    if any(name == node for name, _ in _sections):
+    if any(name in (node, f"/**/{own}") for name, _ in _sections):
         return []
     warnings = []
     for name, values in _sections:
         folder, _, last = name.rpartition("/")
         # At a lower cutoff, flow_node and overlay_node would pass for each other.
-        is_near = folder in ("", namespace) and "*" not in name and nearest(last, [own], 0.7)
+        is_near = folder in ("", namespace, "/**") and "*" not in last and nearest(last, [own], 0.7)
         if is_near and any(key in parameters for key in values):
+            section = name if "*" in name else name.lstrip("/")
             warnings.append(
-                f"The parameters under `{name.lstrip('/')}` do not reach {node}. Did you mean "
-                f"'/**/{own}'?"
+                f"The parameters under `{section}` do not reach {node}. Did you mean '/**/{own}'?"
             )
     return warnings
 

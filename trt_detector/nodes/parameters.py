@@ -10,10 +10,11 @@ from rcl_interfaces.msg import (
     ParameterDescriptor,
     SetParametersResult,
 )
-from rclpy.exceptions import InvalidParameterValueException
+from rclpy.exceptions import InvalidParameterValueException, ParameterNotDeclaredException
 
 from trt_detector.core.errors import UsageError, suggestion
 from trt_detector.core.options import Integer, Number, Option, Settings
+from trt_detector.nodes.logs import explain, summary
 from trt_detector.nodes.parameter_files import missed_sections
 from trt_detector.nodes.settings import all_options
 
@@ -38,6 +39,8 @@ class Parameters(Generic[S]):
                 ) from None
         self._warn_of_misspellings()
         node.add_on_set_parameters_callback(self._check)
+        # rclpy refuses an unknown name before any callback, and does not say which it was.
+        self._set, node.set_parameters_atomically = node.set_parameters_atomically, self._set_known
 
     def read(self) -> S:
         parameters = (self._node.get_parameter_or(name) for name in self._options)
@@ -47,10 +50,21 @@ class Parameters(Generic[S]):
         # The nodes share one file, so only a name that none of them knows can be a mistake.
         known = all_options()
         for name in getattr(self._node, "_parameter_overrides", {}):
-            if name not in known and (hint := suggestion(name, self._options)):
-                self._node.get_logger().warning(f"There is no parameter `{name}`.{hint}")
+            if name not in known and suggestion(name, self._options):
+                self._node.get_logger().warning(self._no_such(name))
         for warning in missed_sections(self._node.get_fully_qualified_name(), self._options):
             self._node.get_logger().warning(warning)
+
+    def _set_known(self, parameter_list: Sequence[Any]) -> SetParametersResult:
+        try:
+            return self._set(parameter_list)
+        except ParameterNotDeclaredException as error:
+            unknown = [p.name for p in parameter_list if not self._node.has_parameter(p.name)]
+            error.args = (" ".join(map(self._no_such, unknown)) or str(error),)
+            raise
+
+    def _no_such(self, name: str) -> str:
+        return f"There is no parameter `{name}`.{suggestion(name, self._options)}"
 
     def _check(self, parameters: Sequence[Any]) -> SetParametersResult:
         ours = [(self._options[p.name], p.value) for p in parameters if p.name in self._options]
@@ -59,8 +73,10 @@ class Parameters(Generic[S]):
                 if value is None:
                     raise UsageError(f"`{entry.name}` needs a value: {entry.kind.expects}.")
             self._on_change({entry: entry.parse(value) for entry, value in ours})
-        except UsageError as error:
-            return SetParametersResult(successful=False, reason=str(error))
+        except Exception as error:  # One that got out would end the node.
+            if not isinstance(error, UsageError):
+                self._node.get_logger().error(f"Cannot change the parameters: {explain(error)}")
+            return SetParametersResult(successful=False, reason=summary(error))
         return SetParametersResult(successful=True)
 
 
