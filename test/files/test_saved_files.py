@@ -57,7 +57,7 @@ def test_labels(tmp_path, name, form):
         ("a.txt", "1: dog\n2:\n0: cat\n", ("cat", "dog", "2")),
         ("a.txt", "00 cat\n01 dog\n", ("cat", "dog")),
         ("a.txt", "cat,\ndog,\nhen\n", ("cat", "dog", "hen")),
-        ("a.txt", "30 km/h\n50 km/h\n", ("30 km/h", "50 km/h")),
+        ("a.txt", "1 euro\n2 euro\n5 euro\n", ("1 euro", "2 euro", "5 euro")),
         ("a.txt", "gate #1\ngate #2 # north\n", ("gate #1", "gate #2")),
         ("a.yaml", "names: [traffic\xa0light, null, true]", ("traffic light", "null", "true")),
         ("a.yaml", "names:\n  0: cat\n  1:\n", ("cat", "1")),

@@ -145,8 +145,8 @@ def test_a_list_is_read_as_it_was_typed(tmp_path, line, name, value):
     assert getattr(read_by_ros(tmp_path / "p.yaml"), name) == value
 
 
-def test_a_list_of_like_numbers_keeps_its_ros_type():
-    text = "a: {classes: [0, 2], pixel_mean: [0.485, .5, 1.10], anchors: [10, -14]}"
+def test_like_numbers_and_other_nodes_lists_keep_their_ros_types():
+    text = "a: {classes: [0, +2], pixel_mean: [1e-3, .5, 1.10], strides: [8, 0x10], b: [true, no]}"
     assert quote_lists(text) == text
 
 
@@ -179,3 +179,12 @@ def test_a_section_that_just_misses_the_node_is_reported(tmp_path, section, node
     with tidy_parameter_files(["--params-file", str(tmp_path / "p.yaml")]):
         warnings = missed_sections(node, [entry.name for entry in settings.options()])
     assert len(warnings) == is_missed
+
+
+def test_a_section_for_any_namespace_excuses_only_its_like(tmp_path):
+    sections = "/**/detector_node", "/**/detector_node2", "detector_node"
+    text = "".join(f"{name}: {{ros__parameters: {{device: cpu}}}}\n" for name in sections)
+    (tmp_path / "p.yaml").write_text(text)
+    with tidy_parameter_files(["--params-file", str(tmp_path / "p.yaml")]):
+        (warning,) = missed_sections("/robot/detector_node", ["device"])
+    assert "under `detector_node` do not reach" in warning

@@ -171,15 +171,10 @@ def test_the_labels_of_an_end_to_end_model_are_counted_against_its_metadata(capl
         return describe({"o": (1, 300, 6)}, metadata={"names": "['a', 'b', 'c']"}, labels=names)
 
     assert (labelled("x,y,z").labels, caplog.text) == (("x", "y", "z"), "")
-    with pytest.raises(ModelError, match="names 3 classes, but `labels` has 2"):
-        labelled("x,y")
-    labelled("background,x,y,z")
+    assert labelled("x,y").unnamed_classes == 1
+    assert labelled("background,x,y,z").unnamed_classes == 0
+    assert "seems to have 3 classes, but `labels` has 2" in caplog.text
     assert "seems to have 3 classes, but `labels` has 4" in caplog.text
-
-
-def test_too_few_labels_for_a_real_end_to_end_model_are_refused():
-    with pytest.raises(ModelError, match="names 80 classes, but `labels` has 2"):
-        load_model(str(model_path("yolo26n")), ModelOptions(labels="cat,dog"))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from vision_msgs.msg import Detection2DArray, LabelInfo
 
+from support.data import model_path
 from support.faults import finder_with_other_names
 from support.ros import IS_LONG, assert_boxes, image, longest_gap, names_in
 from support.tiny_models import patch_finder, patch_scene, save
@@ -137,6 +138,16 @@ def test_a_bug_in_a_change_of_parameters_refuses_it_and_the_node_stays(ros, patc
     assert (reply.successful, reply.reason) == (False, "division by zero")
     assert_boxes(ros.more(results), BOXES)
     assert "ZeroDivisionError" in node.log
+
+
+def test_a_change_that_leaves_an_end_to_end_models_classes_unnamed_is_refused(ros, patch_model):
+    yolo26n = str(model_path("yolo26n"))
+    ros.start(NODE, model=patch_model, labels="cat,dog", device="cpu")
+    ros.status(DEVICE, level=0)
+    assert "78 of the classes without a name" in ros.set(NODE, model=yolo26n).reason
+    assert ros.set(NODE, labels="").successful
+    assert ros.set(NODE, model=yolo26n).successful
+    assert "77 of the classes without a name" in ros.set(NODE, labels="a,b,c").reason
 
 
 def test_the_model_is_swapped_without_a_gap_and_a_bad_one_is_refused(ros, patch_model, tmp_path):

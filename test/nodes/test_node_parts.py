@@ -195,7 +195,9 @@ def test_a_rate_at_which_tracks_blink_is_warned_of(tmp_path):
     for quiet in ({}, {"max_rate": "1"}, {"max_rate": "0.5", "flow": "false"}):
         assert blinking_tracks(quiet, CONFIG) == []
     config = tmp_path / "slow.yaml"
-    config.write_text("detector_node: {ros__parameters: {max_rate: 0.5}}")
+    config.write_text(
+        "/**: {ros__parameters: {max_rate: 0.0}}\ndetector_node: {ros__parameters: {max_rate: 0.5}}"
+    )
     assert blinking_tracks({"config": str(config)}, CONFIG) == [warning]
     assert blinking_tracks({"config": str(config), "track_max_age": "4"}, CONFIG) == []
 

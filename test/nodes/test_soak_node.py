@@ -75,6 +75,7 @@ def test_the_ros_soak_reads_the_topics_that_its_arguments_lead_to():
     done = run("scripts/soak", "ros", *BRIEFLY, cameras, "flow:=false", "overlay:=false")
     heard = re.findall(r"^(\S+): [1-9]\d* messages", done.stdout, re.MULTILINE)
     assert heard == ["left/detections", "right/detections"], done.stdout
+    # As above, a problem would come between the memory and the verdict.
     assert "MiB after warm-up" in done.stdout.splitlines()[-2], done.stdout
 
 

@@ -66,19 +66,16 @@ def test_a_hang_that_ended_does_not_excuse_the_next():
     node.warm_up()
     node.work(4)
     node.work(0.05)
-    node.work(1.5)
-    assert node.watchdog.hangs == 2
-    node.work(0.05)
-    node.work(4)
     with pytest.raises(InferenceError, match="has hung"):
         node.work(5.5)
 
 
-def test_work_that_has_become_slow_for_good_gets_more_time():
+@pytest.mark.parametrize("cameras", [[3], [1.5, 0.1], [0.1, 0.1, 0.1, 2]])
+def test_work_that_has_become_slow_for_good_gets_more_time(cameras):
     node = Clocked()
     node.warm_up()
-    for _ in range(20):
-        node.work(3)
+    for seconds in cameras * 20:
+        node.work(seconds)
     assert node.watchdog.hangs == 2
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import logging
 import os
-import re
 import stat
 import uuid
 from pathlib import Path
@@ -24,11 +23,6 @@ def user_path(name: str | os.PathLike[str]) -> Path:
         return Path(os.path.expanduser(name))
     except ValueError:  # No user can have that name, and opening the path reports it.
         return Path(name)
-
-
-def natural_order(path: Path) -> list[str]:
-    """Put frame2 before frame10."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
 
 
 def shipped_config(name: str) -> Path:

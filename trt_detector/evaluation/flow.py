@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import cv2
 import numpy as np
 
 from trt_detector.core.errors import FrameError, UsageError
-from trt_detector.core.files import natural_order, read_bytes, user_path
+from trt_detector.core.files import read_bytes, user_path
 from trt_detector.core.frame import check_size
 from trt_detector.flow.estimator import FlowEstimator
 from trt_detector.imaging.headers import read_header
@@ -150,7 +151,7 @@ def _middlebury(root: Path) -> Iterator[FlowPair]:
 def _pair_folders(root: Path) -> Iterator[FlowPair]:
     for folder in [root, *sorted(path for path in root.iterdir() if path.is_dir())]:
         files = sorted(
-            (path for path in folder.iterdir() if not path.name.startswith(".")), key=natural_order
+            (path for path in folder.iterdir() if not path.name.startswith(".")), key=_by_number
         )
         images = [path for path in files if path.suffix.lower() in _IMAGE_SUFFIXES]
         frames = [path for path in images if not path.name.lower().startswith("flow")]
@@ -166,6 +167,11 @@ def _pair_folders(root: Path) -> Iterator[FlowPair]:
                 "Give each pair a folder with two frames and one such file."
             )
         yield FlowPair(folder.resolve().name, frames[0], frames[1], truths[0])
+
+
+def _by_number(path: Path) -> str:
+    """Sorts frame9 before frame10 and, unlike a folder of pictures, frame before frame2."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), path.name)
 
 
 def score_field(name: str, dense: np.ndarray, truth: np.ndarray) -> PairScore:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import Iterator
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from trt_detector.core.closing import Closing
 from trt_detector.core.errors import FrameError, UsageError
-from trt_detector.core.files import natural_order, user_path
+from trt_detector.core.files import user_path
 from trt_detector.core.frame import check_size
 from trt_detector.core.limits import MAX_FRAME_BYTES
 from trt_detector.imaging.headers import read_header
@@ -124,7 +125,7 @@ def open_source(name: str, camera_wh: tuple[int, ...] = (), camera_rate: float =
             "pictures or a camera such as /dev/video0."
         )
     if path.is_dir():
-        files = sorted(filter(_is_picture, path.glob("[!.]*")), key=natural_order)
+        files = sorted(filter(_is_picture, path.glob("[!.]*")), key=_natural_order)
         if not files:
             raise UsageError(f"{path} holds no picture ({' '.join(PICTURE_SUFFIXES)}).")
         return Pictures(files)
@@ -144,3 +145,8 @@ def _check_size_if_picture(path: Path) -> None:
 
 def _is_picture(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def _natural_order(path: Path) -> list[str]:
+    """Put frame2 before frame10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]

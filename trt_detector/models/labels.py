@@ -98,7 +98,7 @@ def _without_numbers(lines: list[str], path: str) -> list[str]:
     numbers = [number for number, _ in pairs]
     if numbers == list(range(len(lines))):
         return [name for _, name in pairs]
-    if keyed or numbers[:1] in ([0], [1]):
+    if keyed or 0 in numbers or numbers == list(range(1, len(lines) + 1)):
         log.warning(
             "The lines of %s are not numbered from 0 without a gap, so the numbers stay in the "
             "names, and the first line is class 0. Number them so, or remove the numbers.",

@@ -15,7 +15,7 @@ from trt_detector.core.tensors import VARYING, TensorSpec
 from trt_detector.models.fixed_batch import unfix_batch
 from trt_detector.models.graph import GraphView, prune
 from trt_detector.models.heads import Head, Layout, choose_head
-from trt_detector.models.heads.final_boxes import FinalBoxes, check_label_count
+from trt_detector.models.heads.final_boxes import FinalBoxes
 from trt_detector.models.labels import default_labels, listed_names, names_in_order, read_labels
 from trt_detector.models.memory import check_output_sizes
 from trt_detector.models.nms_plugin import remove_nms_plugin
@@ -42,6 +42,12 @@ class Model:
     preprocessing: Preprocessing
     labels: tuple[str, ...]
     has_dynamic_batch: bool = False  # in the file; `proto` is pinned all the same
+
+    @property
+    def unnamed_classes(self) -> int:
+        """How many more classes it seems to have than labels. Only final boxes can hide that."""
+        own = self.head.other_class_count if isinstance(self.head, FinalBoxes) else 0
+        return max(own - len(self.labels), 0)
 
     def as_options(self) -> ModelOptions:
         """Return the options that read this model's outputs as they are read now."""
@@ -132,8 +138,13 @@ def _read_outputs(
             f"there are {len(labels)} names in {origin}. Set `labels` to the right file, or `head` "
             "to the right layout."
         )
-    if options.labels and isinstance(head, FinalBoxes):
-        check_label_count(layout)
+    if options.labels and isinstance(head, FinalBoxes) and head.other_class_count:
+        log.warning(
+            "The model seems to have %d classes, but `labels` has %d names. Boxes may get the "
+            "wrong one, and a frame fails if one has none. Check `labels`.",
+            head.other_class_count,
+            len(labels),
+        )
     return head, labels or default_labels(head.class_count)
 
 

@@ -38,9 +38,9 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
 
     def reload(self, settings: DetectorNodeSettings, outdated: contextlib.ExitStack) -> Loaded:
         old, new = self.detector, self._open(settings)
-        if new.device == "cpu" != old.device:  # as `auto` does when two engines do not fit
+        if reason := _why_worse(new, old):
             new.close()
-            raise ModelError(" ".join(["The new one would run only on the CPU.", *new.warnings]))
+            raise ModelError(reason)
         self.detector = new
         outdated.callback(old.close)
         return self._describe()
@@ -89,3 +89,14 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
             [(self._detections[camera], packed_detections(found, labels, arrival.header))]
             for (camera, arrival), found in zip(arrivals.items(), results)
         ]
+
+
+def _why_worse(new: Detector, old: Detector) -> str:
+    if new.device == "cpu" != old.device:  # as `auto` does when two engines do not fit
+        return " ".join(["The new one would run only on the CPU.", *new.warnings])
+    if new.model.unnamed_classes and not old.model.unnamed_classes:
+        return (
+            f"`labels` would leave {new.model.unnamed_classes} of the classes without a name, and "
+            "frames with those would fail. Set it to the right names, or empty it."
+        )
+    return ""

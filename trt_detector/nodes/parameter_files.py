@@ -98,13 +98,15 @@ def _sections_in(tree: Any, node: str, subject: str) -> Iterator[tuple[str, dict
 def missed_sections(node: str, parameters: Collection[str]) -> list[str]:
     """Warn of sections that seem meant for the node of this full name, but do not reach it."""
     namespace, _, own = node.rpartition("/")
-    if any(name in (node, f"/**/{own}") for name, _ in _sections):
+    names = {name for name, _ in _sections}
+    if node in names:
         return []
+    folders = ("", namespace) if f"/**/{own}" in names else ("", namespace, "/**")
     warnings = []
     for name, values in _sections:
         folder, _, last = name.rpartition("/")
         # At a lower cutoff, flow_node and overlay_node would pass for each other.
-        is_near = folder in ("", namespace, "/**") and "*" not in last and nearest(last, [own], 0.7)
+        is_near = folder in folders and "*" not in last and nearest(last, [own], 0.7)
         if is_near and any(key in parameters for key in values):
             section = name if "*" in name else name.lstrip("/")
             warnings.append(
@@ -115,7 +117,8 @@ def missed_sections(node: str, parameters: Collection[str]) -> list[str]:
 
 def configured(config: Path, name: str) -> Any:
     """Return a parameter's value from any section of the file, or None."""
-    return next(_values_of(name, read_yaml(config, "parameter")), None)
+    found = list(_values_of(name, read_yaml(config, "parameter")))
+    return next(filter(None, found), found[0] if found else None)  # A general 0 hides no other.
 
 
 def _values_of(key: str, tree: Any) -> Iterator[Any]:

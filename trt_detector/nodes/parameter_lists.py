@@ -8,17 +8,19 @@ from typing import Any, Iterator
 
 import yaml
 
-_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
-_DECIMAL = re.compile(r"-?[0-9]*\.[0-9]+|-?[0-9]+\.")
-_NAME_LISTS = ("labels", "classes")  # where 1.10 is not 1.1
+from trt_detector.nodes.settings import all_options
+
+_COUNT = re.compile(r"0|[1-9][0-9]*")
+_WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*|0[xX][0-9a-fA-F]+)")
+_DECIMAL = re.compile(r"[-+]?(?=.*[.eE])([0-9]+\.?|[0-9]*\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBERS_IN = {"labels": [_COUNT], "classes": [_WHOLE]}  # As a name, 1.10 is not 1.1.
 
 
 def quote_lists(text: str) -> str:
     """`text` is valid YAML. Every setting takes strings; a list of like numbers stays as it is."""
-    pieces, end = [], 0
+    pieces, end, ours = [], 0, all_options()
     for key, items in _lists(text):
-        numbers = [_WHOLE] if key in _NAME_LISTS else [_WHOLE, _DECIMAL]
-        if any(all(_is_bare(item) and n.fullmatch(item.value) for item in items) for n in numbers):
+        if key not in ours or _are_like_numbers(key, items):
             continue
         for item in filter(_is_bare, items):
             pieces += [
@@ -27,6 +29,11 @@ def quote_lists(text: str) -> str:
             ]
             end = item.end_mark.index
     return "".join([*pieces, text[end:]])
+
+
+def _are_like_numbers(key: str, items: list[Any]) -> bool:
+    forms = _NUMBERS_IN.get(key, [_WHOLE, _DECIMAL])
+    return any(all(_is_bare(item) and f.fullmatch(item.value) for item in items) for f in forms)
 
 
 def _lists(text: str) -> Iterator[tuple[str, list[Any]]]:

@@ -29,7 +29,8 @@ class Watchdog:
         self.hangs = 0
         self._looked_at, self._ended, self._busy_for = now(), 0, 0.0
         self._durations: collections.deque[float] = collections.deque(maxlen=_FEW)
-        self._known_from, self._last_duration = _FEW, 0.0
+        self._durations_with_hangs: collections.deque[float] = collections.deque(maxlen=_FEW)
+        self._known_from = _FEW
         self._failing_cameras: set[str] = set()
         self._failures, self._first_failure, self._last_failure, self._reason = 0, 0.0, 0.0, ""
 
@@ -76,9 +77,9 @@ class Watchdog:
             # One hang says nothing of the model's speed, and would excuse a longer one.
             took, is_first = self._busy_for, self._ended < self._known_from
             if self.hang and not is_first:
-                took = min(took, self._last_duration)
+                took = min(took, max(self._durations_with_hangs, default=0))
             self._durations.append(took)
-            self._last_duration = self._busy_for
+            self._durations_with_hangs.append(self._busy_for)
             self._ended, self._busy_for = ended, 0.0
         elif begun != ended:
             self._busy_for += step

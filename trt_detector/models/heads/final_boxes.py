@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Sequence
 
 from trt_detector.core.errors import ModelError
@@ -10,8 +9,6 @@ from trt_detector.core.limits import MAX_VARYING_ROWS as MAX_VARYING_ROWS
 from trt_detector.core.tensors import VARYING, TensorSpec
 from trt_detector.models.heads.base import USUAL_BOX_CHANNELS, Head, Layout
 from trt_detector.models.onnx_file import literal
-
-log = logging.getLogger(__name__)
 
 
 class FinalBoxes(Head):
@@ -28,26 +25,10 @@ class FinalBoxes(Head):
             raise ModelError(
                 f"Its outputs ({layout.shapes}) do not say how many classes it has. Set `labels`."
             )
-
-
-def check_label_count(layout: Layout) -> None:
-    """Compare the user's names with what the model says of its classes, as its outputs cannot."""
-    names, hinted = literal(layout.metadata.get("names")), _classes_in_graph(layout)
-    stated = len(names) if isinstance(names, (dict, list, tuple)) else 0
-    own, given = stated or hinted, layout.label_count
-    if given in (stated, hinted) or not own:
-        return
-    if given < stated and hinted in (0, stated):  # A frame with a later class would fail.
-        raise ModelError(
-            f"Its metadata names {stated} classes, but `labels` has {given}. Set `labels` to the "
-            "right file, or leave it empty. To report only some classes, use `classes`."
-        )
-    log.warning(
-        "The model seems to have %d classes, but `labels` has %d names. Boxes may get the wrong "
-        "ones: check `labels`.",
-        own,
-        given,
-    )
+        names, hinted = literal(layout.metadata.get("names")), _classes_in_graph(layout)
+        stated = len(names) if isinstance(names, (dict, list, tuple)) else 0
+        # What the model itself says, where that differs from the number of labels.
+        self.other_class_count = 0 if self.class_count in (stated, hinted) else stated or hinted
 
 
 def _classes_in_graph(layout: Layout) -> int:
