@@ -146,3 +146,12 @@ def test_a_process_that_freezes_while_it_loads_is_ended(ros):
     node = ros.start("detector_node", prelude=FROZEN_LOAD, fault_timeout=0.05)
     assert ros.until(node.process.poll) == -signal.SIGALRM
     assert "in freeze" in node.log
+
+
+def test_the_profile_turns_off_the_type_lookup_that_can_crash_discovery(ros):
+    node = ros.start("overlay_node")
+    ros.until(lambda: ("overlay_node", ros.namespace) in ros.node.get_node_names_and_namespaces())
+    threads = [each.read_text() for each in Path(f"/proc/{node.process.pid}/task").glob("*/comm")]
+    if not any(name.startswith("dds.") for name in threads):
+        pytest.skip("This DDS does not name its threads.")
+    assert [name for name in threads if name.startswith("dds.tls")] == []

@@ -24,6 +24,15 @@
         <transport_id>udp</transport_id>
       </userTransports>
       <useBuiltinTransports>false</useBuiltinTransports>
+      <!-- ROS needs no type lookup, whose thread can crash Fast DDS 3 during discovery. -->
+      <propertiesPolicy>
+        <properties>
+          <property>
+            <name>fastdds.type_propagation</name>
+            <value>registration_only</value>
+          </property>
+        </properties>
+      </propertiesPolicy>
     </rtps>
   </participant>
 </profiles>
