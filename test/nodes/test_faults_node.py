@@ -110,6 +110,18 @@ def test_a_failed_enqueue_and_a_hang_pass_and_a_lasting_hang_ends_it(ros, faults
     rig.exits("has hung")
 
 
+def test_a_hang_in_dds_is_an_error_and_a_lasting_one_ends_it(ros, faults):
+    rig = Rig(ros, faults, fault_timeout=0)
+    faults.begin("hang in DDS")
+    rig.fails("image_raw from DDS has hung")
+    faults.end("hang in DDS")
+    rig.recovers()
+
+    assert ros.set(rig.name, fault_timeout=2).successful
+    faults.begin("hang in DDS")
+    rig.exits("image_raw from DDS has hung")
+
+
 def test_a_deactivation_that_waits_for_a_hang_ends_it_too(ros, faults):
     rig = Rig(ros, faults, fault_timeout=0)
     faults.begin("hang")

@@ -13,7 +13,7 @@ from sensor_msgs.msg import CompressedImage, Image
 
 from support.memory import resident_bytes
 from support.ros import environment, image, jpeg
-from trt_detector.nodes import native_image
+from trt_detector.nodes import cut_frames, native_image
 from trt_detector.nodes.cameras import Cameras
 from trt_detector.nodes.detector_node import DetectorNode
 from trt_detector.nodes.flow_node import FlowNode
@@ -34,8 +34,9 @@ with contextlib.suppress(KeyboardInterrupt, rclpy.executors.ExternalShutdownExce
 
 
 @pytest.fixture
-def send(ros):
-    """Call it with a message, for what a Receiver makes of it."""
+def send(ros, monkeypatch):
+    """Call it with a message, for what a Receiver makes of it once frames flow."""
+    monkeypatch.setattr(cut_frames, "_SETTLING", 0)
     links, received = {}, queue.SimpleQueue()
 
     def send(message):
@@ -44,6 +45,7 @@ def send(ros):
             receiver = Receiver(ros.node, kind, kind.__name__, received.put, 1)
             links[kind] = receiver, ros.node.create_publisher(kind, kind.__name__, 1)
             ros.until(links[kind][1].get_subscription_count)
+            assert send(message) == message
         links[kind][1].publish(message)
         return received.get(timeout=30)
 

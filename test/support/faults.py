@@ -69,8 +69,11 @@ class Faults:
 
 def arm(folder, is_real):
     """The node's side."""
+    from trt_detector.nodes import receiver  # It needs ROS.
+
     gpu = open_gpu() if is_real else install_emulated_gpu()
     allocate, enqueue, live = gpu.allocate, Chain.enqueue, set()
+    take_message = receiver.take_message
 
     def is_on(name):
         return Path(folder, name).exists()
@@ -94,6 +97,11 @@ def arm(folder, is_real):
             ctypes.PyDLL(None).sleep(600)
         enqueue(chain)
 
+    def take_or_hang(subscription):
+        while is_on("hang in DDS"):
+            time.sleep(0.01)
+        return take_message(subscription)
+
     def write_census(number, frame):
         gc.collect()
         with gpu.current():
@@ -108,6 +116,7 @@ def arm(folder, is_real):
         Path(folder, "counting").rename(Path(folder, "census"))
 
     gpu.allocate, Chain.enqueue = allocate_or_fail, enqueue_or_fail
+    receiver.take_message = take_or_hang
     signal.signal(signal.SIGUSR1, write_census)
 
 

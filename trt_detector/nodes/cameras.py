@@ -11,6 +11,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
 from trt_detector.core.frame import Frame
+from trt_detector.nodes.cut_frames import subscribe_to_frames
 from trt_detector.nodes.messages import IMAGE_TYPES, to_frame
 from trt_detector.nodes.receiver import Receiver
 
@@ -53,6 +54,12 @@ class Feed:
         self.why_silent = "Nothing publishes it."
         self._subscription: Any = None  # rclpy's, or a Receiver
         self._subscribed_as: tuple[Any, Any] | None = None
+        self._earlier_steps = 0
+
+    def progress(self) -> tuple[int, int]:
+        """Return how many takes from DDS have begun on its thread, and how many have ended."""
+        steps = self._earlier_steps + getattr(self._subscription, "steps", 0)
+        return (steps + 1) // 2, steps // 2
 
     def refresh(self) -> None:
         if isinstance(self._subscription, Receiver) and self._subscription.error:
@@ -73,7 +80,7 @@ class Feed:
             if self._threaded:
                 self._subscription = Receiver(self.node, *arguments)
             else:
-                self._subscription = self.node.create_subscription(*arguments)
+                self._subscription = subscribe_to_frames(self.node, *arguments, None)
             self._subscribed_as = wanted
         except RuntimeError:  # DDS allows a topic one type in a process.
             self.why_silent = "This process uses it for another type. Set `image_topics`."
@@ -81,6 +88,7 @@ class Feed:
     def unsubscribe(self) -> None:
         if isinstance(self._subscription, Receiver):
             self._subscription.close()
+            self._earlier_steps += self._subscription.steps
         elif self._subscription is not None:
             self.node.destroy_subscription(self._subscription)
         self._subscription = self._subscribed_as = None

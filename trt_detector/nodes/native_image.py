@@ -99,9 +99,10 @@ class NativeImage:
 
 def take_message(subscription: Any) -> Any:
     """Return the subscription's next message, or None. Call it inside `with` its handle."""
-    library = _working_library() if subscription.msg_type is Image else None
+    is_image = subscription.msg_type is Image and not subscription.raw
+    library = _working_library() if is_image else None
     if library is None:
-        taken = subscription.handle.take_message(subscription.msg_type, False)
+        taken = subscription.handle.take_message(subscription.msg_type, subscription.raw)
         return taken and taken[0]
     memory = _Memory(library)
     status = library.take(subscription.handle.pointer, memory.address, None, None)

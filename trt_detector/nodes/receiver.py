@@ -11,6 +11,7 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 
+from trt_detector.nodes.cut_frames import subscribe_to_frames
 from trt_detector.nodes.native_image import take_message
 
 _FOREVER = -1
@@ -27,13 +28,12 @@ class Receiver:
     def __init__(
         self, node: Any, message_type: Any, topic: str, deliver: Callable[[Any], None], qos: Any
     ) -> None:
-        self._node, self._deliver, group = node, deliver, _NotForExecutors()
-        self._subscription = node.create_subscription(
-            message_type, topic, deliver, qos, callback_group=group
-        )
+        self._node, group = node, _NotForExecutors()
+        self._subscription = subscribe_to_frames(node, message_type, topic, deliver, qos, group)
         self._wake = node.create_guard_condition(lambda: None, group)
         self._is_closing = False
         self.error: Exception | None = None
+        self.steps = 0  # Each take adds one as it begins, and one as it ends.
         self._thread = threading.Thread(target=self._run, name=f"receiving {topic}", daemon=True)
         # Ctrl-C ends ROS without telling Python, which aborts if a frame comes while it exits.
         atexit.register(self.close)
@@ -58,8 +58,13 @@ class Receiver:
             wait_set.add_subscription(subscription.handle)
             wait_set.add_guard_condition(wake.handle)
             wait_set.wait(_FOREVER)
-            if (message := take_message(subscription)) is not None:
-                self._deliver(message)
+            self.steps += 1
+            try:
+                message = take_message(subscription)
+            finally:
+                self.steps += 1
+            if message is not None:
+                subscription.callback(message)
                 del message  # The next frame can then reuse its memory.
 
     def close(self) -> None:

@@ -21,10 +21,13 @@ class Watchdog:
     """The workers report each frame's outcome. Another thread calls `check` many times a second."""
 
     def __init__(
-        self, progress: Callable[[], tuple[int, int]], now: Callable[[], float] = time.monotonic
+        self,
+        progress: Callable[[], tuple[int, int]],
+        now: Callable[[], float] = time.monotonic,
+        work: str = "The work on a frame",
     ) -> None:
         """`progress` returns how many pieces of work have begun, and how many have ended."""
-        self._progress, self._now = progress, now
+        self._progress, self._now, self._work = progress, now, work
         self.hang = ""  # what to report while the work hangs
         self.hangs = 0
         self._looked_at, self._ended, self._busy_for = now(), 0, 0.0
@@ -60,7 +63,7 @@ class Watchdog:
         scale = max([assumed, *self._durations]) / _QUICK_WORK
         if self._busy_for > max(_PATIENCE * timeout, _LEAST_PATIENCE) * scale:
             self.hangs += not self.hang
-            self.hang = f"The work on a frame has hung for {self._busy_for:.1f} s."
+            self.hang = f"{self._work} has hung for {self._busy_for:.1f} s."
             if timeout and self._busy_for > timeout * scale:
                 raise InferenceError(self.hang)
         else:

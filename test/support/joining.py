@@ -1,0 +1,45 @@
+"""Run as a program: joins a busy camera again and again, until DDS has cut ten frames short."""
+
+import faulthandler
+import sys
+import time
+
+import rclpy
+from sensor_msgs.msg import Image
+
+from trt_detector.nodes import cut_frames
+from trt_detector.nodes.cameras import Feed
+from trt_detector.nodes.receiver import Receiver
+
+CUTS, PATIENCE = 10, 20
+
+
+def main(namespace, threaded):
+    rclpy.init(args=[])
+    node = rclpy.create_node("joining", namespace=namespace)
+    # With two readers here, the camera addresses its frames to any reader, a newcomer included.
+    others = rclpy.create_node("others", namespace=namespace)
+    for _ in range(2):
+        others.create_subscription(Image, "image_raw", print, 1)
+    sizes, arrivals, parse = [], [], cut_frames._parse
+    cut_frames._parse = lambda data, kind: sizes.append(len(data)) or parse(data, kind)
+    receive = Receiver._receive  # Its thread must start late to meet one, as on a busy machine.
+    Receiver._receive = lambda *arguments: time.sleep(0.03) or receive(*arguments)
+
+    feed, cuts, end = Feed(node, "image_raw", "reliable", threaded), 0, time.monotonic() + PATIENCE
+    feed.listeners = (arrivals.append,)
+    while cuts < CUTS and time.monotonic() < end:
+        faulthandler.dump_traceback_later(20, exit=True)
+        feed.refresh()
+        while not arrivals:
+            rclpy.spin_once(node, timeout_sec=0.001)
+        feed.unsubscribe()
+        assert all(each.frame().data.all() for each in arrivals)
+        cuts += 0 in sizes
+        sizes.clear()
+        arrivals.clear()
+    print(cuts)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2] == "True")
