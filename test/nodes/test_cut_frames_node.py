@@ -19,7 +19,7 @@ def test_joining_in_the_middle_of_a_frame_does_not_hang(ros, threaded):
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=120)
     assert ended.returncode == 0, ended.stderr
     if not int(ended.stdout):
-        pytest.skip("This DDS offered no frame that was cut short.")
+        pytest.skip("No frame that DDS cut short was seen.")
 
 
 def test_a_damaged_frame_is_dropped_and_whole_ones_end_the_care(ros):

@@ -122,6 +122,22 @@ def test_a_hang_in_dds_is_an_error_and_a_lasting_one_ends_it(ros, faults):
     rig.exits("image_raw from DDS has hung")
 
 
+def test_a_hang_in_dds_ends_a_node_that_was_deactivated_for_it(ros, faults):
+    rig = Rig(ros, faults, fault_timeout=5)
+    ros.more(rig.results, 10)
+    faults.begin("hang in DDS")
+    ros.status(rig.status, level=2, message="from DDS has hung")
+    ros.ask_transition(rig.name, "deactivate")
+    rig.exits("from DDS has hung")
+
+
+def test_a_hang_in_dds_does_not_outlast_ctrl_c(ros, faults):
+    rig = Rig(ros, faults, fault_timeout=0)
+    faults.begin("hang in DDS")
+    rig.fails("from DDS has hung")
+    assert rig.node.stop() == 0
+
+
 def test_a_deactivation_that_waits_for_a_hang_ends_it_too(ros, faults):
     rig = Rig(ros, faults, fault_timeout=0)
     faults.begin("hang")

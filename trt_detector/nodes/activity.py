@@ -29,7 +29,6 @@ class Activity(Closing):
         self._node, self._throttle, settings = node, throttle, node.settings
         self._healths = {camera: CameraHealth() for camera in settings.image_topics}
         self._feeds: dict[str, Feed] = {}
-        self._feed_watchdogs: dict[str, Watchdog] = {}
         with contextlib.ExitStack() as stack:
             self._workers: Workers[Arrival] = Workers(worker_count, self._work, batch_size)
             stack.callback(self._workers.stop)
@@ -39,8 +38,6 @@ class Activity(Closing):
                 feed = node.cameras.listen(node, camera, settings.image_reliability, listener)
                 stack.callback(node.cameras.stop_listening, feed, listener)
                 self._feeds[camera] = feed
-                taking = f"Taking a frame of {feed.name} from DDS"
-                self._feed_watchdogs[camera] = Watchdog(feed.progress, work=taking)
             self._running = stack.pop_all()
 
     def close(self) -> None:
@@ -55,12 +52,11 @@ class Activity(Closing):
 
     def check(self, is_loading: bool) -> None:
         """Raise InferenceError if the work has failed or hung for good."""
-        for watchdog in (self._watchdog, *self._feed_watchdogs.values()):
-            if is_loading:  # A build competes for the GPU, the memory and Python's lock.
-                watchdog.expect_other_work()
-            watchdog.check(self._node.settings.fault_timeout)
-            if watchdog.hang and self._throttle.allows("hang"):
-                self._node.get_logger().error(watchdog.hang)
+        if is_loading:  # A build competes for the GPU, the memory and Python's lock.
+            self._watchdog.expect_other_work()
+        self._watchdog.check(self._node.settings.fault_timeout)
+        if self._watchdog.hang and self._throttle.allows("hang"):
+            self._node.get_logger().error(self._watchdog.hang)
 
     def _receive(self, camera: str, arrival: Arrival) -> None:
         is_wanted = self._node.wants(camera, arrival)
@@ -115,7 +111,7 @@ class Activity(Closing):
         for camera, feed in self._feeds.items():
             health = self._healths[camera]
             level, message = health.state()
-            if hang := self._watchdog.hang or self._feed_watchdogs[camera].hang:
+            if hang := self._watchdog.hang or feed.watchdog.hang:
                 level, message = Level.ERROR, hang
             elif health.is_silent():
                 level = max(level, Level.WARN)

@@ -14,6 +14,7 @@ from trt_detector.core.frame import Frame
 from trt_detector.nodes.cut_frames import subscribe_to_frames
 from trt_detector.nodes.messages import IMAGE_TYPES, to_frame
 from trt_detector.nodes.receiver import Receiver
+from trt_detector.nodes.watchdog import Watchdog
 
 _BOX_TOPICS = ("/detections", "/tracks")  # To guess an image type would block our own use of them.
 _DISCOVERY_PERIOD = 0.25
@@ -55,8 +56,9 @@ class Feed:
         self._subscription: Any = None  # rclpy's, or a Receiver
         self._subscribed_as: tuple[Any, Any] | None = None
         self._earlier_steps = 0
+        self.watchdog = Watchdog(self._progress, work=f"Taking a frame of {self.name} from DDS")
 
-    def progress(self) -> tuple[int, int]:
+    def _progress(self) -> tuple[int, int]:
         """Return how many takes from DDS have begun on its thread, and how many have ended."""
         steps = self._earlier_steps + getattr(self._subscription, "steps", 0)
         return (steps + 1) // 2, steps // 2
@@ -159,6 +161,10 @@ class Cameras:
         with self._lock:
             feed.listeners = tuple(each for each in feed.listeners if each is not listener)
         self._changed.trigger()
+
+    def watchdogs(self) -> list[Watchdog]:
+        """Without the lock: an unsubscription that waits for a hung take holds it."""
+        return [feed.watchdog for feed in list(self._feeds.values())]
 
     def close(self, node: Any = None) -> None:
         """End the feeds that `node` subscribed to, or all. Their threads would outlive it."""

@@ -130,6 +130,12 @@ class PerceptionNode(LifecycleNode, Generic[S]):
         try:
             if (activity := self._activity) is not None:
                 activity.check(is_loading)
+            for watchdog in self.cameras.watchdogs():  # A hung take outlasts a deactivation.
+                if is_loading:
+                    watchdog.expect_other_work()
+                watchdog.check(self.settings.fault_timeout)
+                if watchdog.hang and self._throttle.allows("hang"):
+                    self.get_logger().error(watchdog.hang)
         except InferenceError as error:
             self.failure = InferenceError(f"Exiting, to be started again. {error}")
             self.get_logger().error(str(self.failure))

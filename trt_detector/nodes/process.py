@@ -98,9 +98,12 @@ def run_nodes(names: Sequence[str], should_stop: Callable[[], bool]) -> int:
     ending.join(_GRACE)
     if ending.is_alive():  # A build or an inference cannot be interrupted, nor is worth the wait.
         _abandon(nodes, status)
-    _leave_ros(nodes)
+    leaving = _Task(lambda: _leave_ros(nodes))
+    leaving.join(_GRACE)
+    if leaving.is_alive():  # A camera's thread hangs in DDS.
+        _abandon(nodes, status or _report(ending.error, nodes))
     supervisor.cancel_alarm()
-    return status or _report(ending.error, nodes)
+    return status or _report(ending.error or leaving.error, nodes)
 
 
 def _abandon(nodes: Sequence[Any], status: int) -> NoReturn:
