@@ -17,8 +17,10 @@ from support.int8_frames import write_pictures
 from support.tiny_models import patch_finder, raw_patch_finder, save
 from trt_detector import Detector
 from trt_detector.cli.main import main
+from trt_detector.core.detections import Detections
 from trt_detector.core.errors import UsageError
 from trt_detector.core.frame import Frame
+from trt_detector.core.geometry.view import View
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.doctor.model import check_model
 from trt_detector.engines.listing import read_engine_list
@@ -78,6 +80,22 @@ def test_it_waits_for_every_camera_and_for_objects():
     assert (result.is_complete, result.count) == (True, 4)
 
 
+def test_it_names_a_camera_that_has_stopped(monkeypatch):
+    result = gathered([view(0)])
+    assert result.obstacles == ""
+    monkeypatch.setattr(gathering, "_SILENCE", -1)
+    assert result.obstacles == "/eye gives no frames."
+
+
+def test_a_camera_whose_view_changes_begins_again():
+    result, turned = Gathering(["/left", "/right"], 8), View(180)
+    for number, topic in enumerate(["/left", "/left", "/left", "/right"]):
+        result.add(topic, Frame.from_array(view(number)), True)
+    result.add("/left", Frame.from_array(view(4)), True, turned, "turned")
+    result.add("/left", Frame.from_array(view(5)), True, View(180, tiles_per_frame=1), "turned")
+    assert (result.count, result.sizes) == (3, {"/left": ["turned"], "/right": ["256x128"]})
+
+
 def test_of_large_frames_fewer_are_kept(monkeypatch):
     monkeypatch.setattr(gathering, "MOST_BYTES", 10_000)
     result = gathered(map(view, range(30)))
@@ -88,6 +106,8 @@ def test_of_large_frames_fewer_are_kept(monkeypatch):
 
 class Run:
     """One start of a node, without the node."""
+
+    found = Detections(np.array([[40.0, 10, 60, 30]]), np.ones(1), np.zeros(1, int))
 
     def __init__(self, model, topic="/eye", **settings):
         settings = {"calibration": "camera", "calibration_frames": 4, **settings}
@@ -111,7 +131,7 @@ class Run:
     def offer(self, picture):
         frame = Frame.from_array(picture)
         arrival = Arrival(lambda: frame, 0, "", next(self.clock))
-        self.calibration.offer(self.topic, arrival, True, self.settings.view)
+        self.calibration.offer(self.topic, arrival, self.found, self.settings.view)
         time.sleep(0.005)
 
     def end(self, views=view):
@@ -155,6 +175,7 @@ def test_another_model_takes_the_stored_frames_and_another_camera_does_not(jetso
     jetson(dla_cores=0)
     start().end()
     other = start(save(patch_finder(), tmp_path, "other.onnx"))
+    assert other.calibration.status().message == "The INT8 build waits for a frame from /eye."
     assert other.end(views=lambda _: PICTURE * 0).values["precision"] == "int8"
 
     def larger(number):
@@ -179,7 +200,18 @@ def test_frames_are_stored_as_seen_and_gathered_again_for_another_view(jetson, s
     assert turned.end(lying).values == {"precision": "int8", "calibration": "done"}
     assert turned.swapped.qsize() == 1
     assert sample_frames(str(frames_entry(["/eye"]).path), 1)[0].size_wh == (256, 128)
-    assert start(rotation=180, roi="30,0,128,256").until("gathering", views=lying)
+    assert start(rotation=180, roi="30,0,128,256").until("gathering", views=lambda _: lying(0))
+    assert start(rotation=90, roi="30,0,128,256").detector.settings.precision == "int8"
+
+
+def test_a_tile_counts_as_showing_only_the_objects_in_it(jetson, start, monkeypatch):
+    jetson(dla_cores=0)
+    shown = []
+    monkeypatch.setattr(Gathering, "add", lambda self, topic, frame, has, *_: shown.append(has))
+    run = start(tiles="3x1")
+    while len(shown) < 4:
+        run.offer(PICTURE)
+    assert shown[:4] == [True, False, False, True]  # the three tiles, and the whole view
 
 
 def test_a_rejected_engine_leaves_fp16_on_its_device_and_is_not_built_again(jetson, start):

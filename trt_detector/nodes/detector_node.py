@@ -211,7 +211,7 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
         results = detector.run(jobs)
         if calibration := self._calibration:
             for (camera, arrival), job, found in zip(cameras, jobs, results):
-                calibration.offer(camera.topic, arrival, len(found) > 0, job.view)
+                calibration.offer(camera.topic, arrival, found, job.view)
         return [
             functools.partial(camera.publish, detector, job, found, arrival.header)
             for (camera, arrival), job, found in zip(cameras, jobs, results)

@@ -11,19 +11,24 @@ from trt_detector.core.errors import FrameError, UsageError
 from trt_detector.core.files import user_path
 from trt_detector.core.frame import Frame
 from trt_detector.core.geometry.pixel_geometry import turn_image
-from trt_detector.core.geometry.view import WHOLE, View
+from trt_detector.core.geometry.view import WHOLE, Crop, View
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.imaging.convert import to_bgr
 from trt_detector.media.samples import sample_frames
 from trt_detector.media.stored_frames import is_stored_frames
 
 
-def as_seen(frame: Frame, view: View, input_wh: tuple[int, int], turn: int) -> Frame:
-    """Cut out and turn a frame. With tiles, `turn` counts through the whole view and each tile."""
+def crop_in_turn(frame: Frame, view: View, input_wh: tuple[int, int], turn: int) -> Crop:
+    """With tiles, `turn` counts through the whole view and each tile."""
+    crops = [view.check(frame.size_wh), *view.tile_crops(frame.size_wh, input_wh)]
+    return crops[turn % len(crops)]
+
+
+def as_seen(frame: Frame, view: View, crop: Crop) -> Frame:
+    """Cut out and turn a frame."""
     if view == WHOLE:
         return frame
-    crops = [view.check(frame.size_wh), *view.tile_crops(frame.size_wh, input_wh)]
-    left, top, right, bottom = crops[turn % len(crops)].xyxy
+    left, top, right, bottom = crop.xyxy
     upright = turn_image(to_bgr(frame)[top:bottom, left:right], view.rotation // 90)
     return Frame.from_array(np.ascontiguousarray(upright))
 
@@ -62,7 +67,7 @@ class _Seen(Sequence[Frame]):
 
     def _seen(self, frame: Frame, turn: int) -> Frame:
         try:
-            return as_seen(frame, self._view, self._input_wh, turn)
+            return as_seen(frame, self._view, crop_in_turn(frame, self._view, self._input_wh, turn))
         except FrameError as error:
             raise UsageError(
                 f"A frame of {self._name} cannot be used: {error.cause}",

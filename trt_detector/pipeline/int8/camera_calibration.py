@@ -12,15 +12,19 @@ import queue
 import threading
 from typing import Callable, Sequence, Tuple
 
+import numpy as np
+
 from trt_detector.core.cache import CacheEntry
 from trt_detector.core.closing import Closing
+from trt_detector.core.detections import Detections
 from trt_detector.core.devices import Opened
 from trt_detector.core.errors import FrameError, TrtDetectorError, UsageError
+from trt_detector.core.geometry.boxes import areas, intersections
 from trt_detector.core.geometry.view import View
 from trt_detector.detection.detector import Detector
 from trt_detector.detection.devices import engine_status
 from trt_detector.detection.settings import DetectorSettings
-from trt_detector.detection.verify.seen_frames import as_seen
+from trt_detector.detection.verify.seen_frames import as_seen, crop_in_turn
 from trt_detector.engines.engine_files import is_engine_file
 from trt_detector.engines.store import DisagreementError
 from trt_detector.media.stored_frames import frames_entry, store_frames
@@ -40,7 +44,7 @@ _GATHER_AGAIN = "To gather other frames, run `trt-detector cache prune --kind fr
 # A build cannot be interrupted, so that of a closed calibration may still be running.
 _building = threading.Lock()
 
-_Offer = Tuple[str, Arrival, bool, View]
+_Offer = Tuple[str, Arrival, Detections, View]
 
 
 def is_building() -> bool:
@@ -68,6 +72,7 @@ class CameraCalibration(Closing):
         self._frames = frames_entry(topics)
         self._gathering: Gathering | None = None
         self._stage, self._fault = "waiting", Fault("", "")
+        self._unseen = sorted(topics)  # not yet compared with the stored frames
         self._looked_at = dict.fromkeys(topics, -math.inf)
         # None ends the thread. A full queue drops a frame, so the detector never waits.
         self._offers: queue.Queue[_Offer | None] = queue.Queue(len(topics))
@@ -102,13 +107,13 @@ class CameraCalibration(Closing):
             threading.Thread(target=self._run, name="camera calibration", daemon=True).start()
         return detector
 
-    def offer(self, topic: str, arrival: Arrival, has_objects: bool, view: View) -> None:
+    def offer(self, topic: str, arrival: Arrival, found: Detections, view: View) -> None:
         """It returns at once, on any thread. The frame is kept as the camera's `view` shows it."""
         if self._stage not in ("waiting", "gathering"):
             return
         if arrival.time - self._looked_at[topic] >= LOOK_PERIOD and not self._offers.full():
             self._looked_at[topic] = arrival.time
-            self._post((topic, arrival, has_objects, view))
+            self._post((topic, arrival, found, view))
 
     def close(self) -> None:
         """It does not wait. A build in progress goes on, and its engine is only cached."""
@@ -134,6 +139,8 @@ class CameraCalibration(Closing):
             values["calibration_frames"] = f"{gathering.count}/{gathering.wanted}"
             message = f"Gathering frames for INT8: {gathering.count} of {gathering.wanted}."
             message = f"{message} {gathering.obstacles}".strip()
+        elif stage == "waiting" and (unseen := self._unseen):
+            message = f"The INT8 build waits for a frame from {', '.join(unseen)}."
         elif stage == "building":
             message = "Building the INT8 engine."
         return Status(DEVICE, Level.OK, message, values)
@@ -161,34 +168,38 @@ class CameraCalibration(Closing):
 
     def _get_frames(self) -> bool:
         """Return, once the stored frames are these cameras', whether an engine must be built."""
-        unseen, stored_sizes = set(self._topics), self._frames.about.get("sizes", {})
+        stored_sizes = self._frames.about.get("sizes", {})
+        are_outdated = False
         turns: collections.Counter[str] = collections.Counter()
         while (offer := self._offers.get()) and not self._is_closed:
-            topic, arrival, has_objects, view = offer
+            topic, arrival, found, view = offer
             turns[topic] += 1
             try:
                 frame = arrival.frame().reduced(1)
                 kind = size_name(frame, view)
-                frame = as_seen(frame, view, self._input_wh, turns[topic])
+                crop = crop_in_turn(frame, view, self._input_wh, turns[topic])
+                frame = as_seen(frame, view, crop)
             except FrameError:  # The GPU decoded this JPEG, but the CPU does not.
                 continue
             if not self._gathering and kind not in stored_sizes.get(topic, ()):
-                log.info(
-                    "%s has changed its size or view, so its stored frames are replaced.", topic
-                )
-                self._frames.remove()
+                log.info("%s has another size or view than its stored frames.", topic)
+                are_outdated = True
                 self._gather_anew()
             if self._gathering:
-                self._gathering.add(topic, frame, has_objects, kind)
+                inside = areas(intersections(found.xyxy, np.array(crop.xyxy)))
+                has_objects = bool((inside > areas(found.xyxy) / 2).any())
+                self._gathering.add(topic, frame, has_objects, view, kind)
                 if self._gathering.is_complete:
+                    if are_outdated:  # only now, so that a short trial of a view loses nothing
+                        self._frames.remove()
                     about = {"sizes": self._gathering.sizes}
                     store_frames(self._frames, self._gathering.jpegs(), about)
                     log.info("The frames for INT8 are stored in %s.", self._frames.path)
                     self._gathering = None
                     return True
             else:
-                unseen.discard(topic)
-                if not unseen:
+                self._unseen = [each for each in self._unseen if each != topic]
+                if not self._unseen:
                     return self.precision != "int8"
         return False
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from typing import Iterable, NamedTuple
 
 import cv2
@@ -25,6 +26,7 @@ _LEAST_CONTRAST = 16  # levels
 _CHANGED_CELL = 0.12  # of the frame's mean level
 _CHANGED_SHARE = 0.02  # of the cells: more than a clock in a corner, less than a passer-by
 _SHARE_WITH_OBJECTS = 0.25  # Objects set the head's ranges, and verification needs their boxes.
+_SILENCE = 5.0  # seconds without a frame, after which a camera is paused or gone
 
 
 class _Kept(NamedTuple):
@@ -37,7 +39,14 @@ class _Kept(NamedTuple):
 class _Camera:
     kept: list[_Kept] = field(default_factory=list)
     sizes: set[str] = field(default_factory=set)
-    obstacle: str = "gives no frames"  # why its last frame did not count
+    view: View = WHOLE  # through which they were seen
+    last_obstacle: str = ""  # why its last frame did not count
+    last_time: float = -math.inf
+
+    @property
+    def obstacle(self) -> str:
+        is_silent = time.monotonic() - self.last_time > _SILENCE
+        return "gives no frames" if is_silent else self.last_obstacle
 
 
 def size_name(frame: Frame, view: View = WHOLE) -> str:
@@ -55,9 +64,14 @@ class Gathering:
         self._share = math.ceil(min(count, MOST_FRAMES) / len(self._cameras))
         self.wanted = self._share * len(self._cameras)
 
-    def add(self, topic: str, frame: Frame, has_objects: bool, kind: str = "") -> None:
-        """`kind` is the `size_name` of the camera's frame, if `frame` is only a view of that."""
+    def add(
+        self, topic: str, frame: Frame, has_objects: bool, view: View = WHOLE, kind: str = ""
+    ) -> None:
+        """`kind` is the `size_name` of the camera's frame, if `frame` is only a `view` of that."""
+        if (view := replace(view, tiles_per_frame=0)) != self._cameras[topic].view:
+            self._cameras[topic] = _Camera(view=view)  # The network will not see the old one again.
         camera = self._cameras[topic]
+        camera.last_time = time.monotonic()
         # Once a camera has its share, a frame with objects may replace one without.
         empty = [index for index, each in enumerate(camera.kept) if not each.has_objects]
         is_full = self._is_full(camera)
@@ -67,11 +81,11 @@ class Gathering:
         cells = cv2.resize(bgr, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32)
         thumbnail = cells / max(cells.mean(), 1)  # A change of exposure alone is no new view.
         if np.percentile(cells.max(axis=2), 95) < _LEAST_LIGHT:
-            camera.obstacle = "is too dark"
+            camera.last_obstacle = "is too dark"
         elif np.ptp(cells, axis=(0, 1)).max() < _LEAST_CONTRAST:
-            camera.obstacle = "is blank"
+            camera.last_obstacle = "is blank"
         elif any(_are_alike(thumbnail, each.thumbnail) for each in camera.kept):
-            camera.obstacle = "shows nothing new"
+            camera.last_obstacle = "shows nothing new"
         else:
             kept = _Kept(cv2.imencode(".jpg", bgr, _JPEG)[1].tobytes(), thumbnail, has_objects)
             if is_full:
@@ -79,7 +93,7 @@ class Gathering:
             else:
                 camera.kept.append(kept)
             camera.sizes.add(kind or size_name(frame))
-            camera.obstacle = ""
+            camera.last_obstacle = ""
 
     @property
     def count(self) -> int:
