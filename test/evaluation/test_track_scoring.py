@@ -101,6 +101,26 @@ def test_a_model_is_held_to_people_unless_classes_are_given(run, walk, patch_mod
     assert run(*arguments, "--classes", "person,car")["misses"] == 0
 
 
+def test_every_class_of_a_cvat_export_counts(run, walk):
+    (walk / "gt/gt.txt").write_text("".join(f"1,{n},{n}0,0,9,9,1,{n},1\n" for n in (1, 2, 3)))
+    (walk / "none.txt").write_text("")
+    assert run(walk, "--tracks", "none.txt", "--json")["misses"] == 1
+    (walk / "gt/labels.txt").write_text("worker\nvisitor\nforklift\n")
+    assert run(walk, "--tracks", "none.txt", "--json")["misses"] == 3
+
+
+def test_objects_that_the_view_hides_count_neither_way(run, walk, patch_model, tmp_path):
+    mask = np.zeros((128, 256), np.uint8)
+    mask[:, :128] = 255
+    cv2.imwrite(str(tmp_path / "mask.png"), mask)
+    masked = "--ignore-mask", tmp_path / "mask.png"
+    for flags in (("--roi", "0,0,128,128"), masked, (*masked, "--model", patch_model)):
+        report = run(walk, "--device", "cpu", *flags, "--json")
+        assert (report["misses"], report["false_positives"], report["mota"]) == (0, 0, 1)
+    assert "No labelled object" in run(walk, "--device", "cpu", "--roi", "0,0,8,8", status=2)
+    assert "outside the 256x128" in run(walk, "--device", "cpu", "--roi", "0,0,999,8", status=2)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

@@ -22,8 +22,10 @@ from trt_detector.detection.settings import DetectorSettings
 from trt_detector.evaluation.mot_dataset import MotSequence, find_sequences
 from trt_detector.evaluation.mot_files import write_tracks
 from trt_detector.evaluation.track_scores import TrackScore
+from trt_detector.evaluation.view_limits import out_of_view
 from trt_detector.flow.estimator import FlowEstimator
 from trt_detector.flow.settings import FlowSettings
+from trt_detector.media.ignore_mask import load_mask
 from trt_detector.media.sources import open_source
 from trt_detector.media.stamped import Source
 from trt_detector.pipeline.arrival import Arrival
@@ -101,7 +103,7 @@ def _track_all(
             with TrackPipeline(functools.partial(FlowEstimator, **flow), settings) as pipeline:
                 rate = arguments.frame_rate or sequence.rate or source.rate
                 detect = functools.partial(_detect, detector, boxes, pipeline)
-                tracks = _track(sequence, source, rate, detect, pipeline)
+                tracks = _track(sequence, source, rate, detect, pipeline, settings)
             _check_length(sequence, len(tracks), max(len(sequence.truth), len(boxes)))
             if outputs:
                 write_tracks(outputs[sequence.name], tracks)
@@ -114,16 +116,20 @@ def _track(
     rate: float,
     detect: Callable[[int, Frame], Detections],
     pipeline: TrackPipeline,
+    settings: TrackerSettings,
 ) -> list[Detections]:
     def refuse(damage: UsageError) -> NoReturn:  # Later frames would meet the wrong labels.
         raise damage
 
-    results = []
+    results, mask = [], load_mask(settings.ignore_mask)
     with Progress(source.length, "frames") as progress:
         for index, stamped in enumerate(source.frames(refuse)):
             if not index:
-                sequence.check_size(stamped.frame.size_wh)
+                sequence.check_size(size_wh := stamped.frame.size_wh)
+                hides = functools.partial(out_of_view, roi=settings.roi, mask=mask, size_wh=size_wh)
+                sequence.leave_out(hides)
             found = detect(index, stamped.frame)
+            found = found[~hides(found.xyxy)]  # Given boxes know of no view.
             _, tracks = pipeline.process(_arrival(stamped.frame, index / rate), found)
             results.append(Detections.empty() if tracks is None else tracks)
             progress.advance()

@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import UsageError, one_line
-from trt_detector.core.geometry.boxes import areas, intersections, iou_matrix
+from trt_detector.core.geometry.boxes import iou_matrix
 from trt_detector.detection.detector import Detector
 from trt_detector.evaluation.coco_dataset import CocoDataset, Dataset, LabelledImage
 from trt_detector.evaluation.measures import (
@@ -20,6 +20,7 @@ from trt_detector.evaluation.measures import (
     OrientedMeasure,
     Precision,
 )
+from trt_detector.evaluation.view_limits import out_of_view
 from trt_detector.media.pictures import read_frame
 from trt_detector.models.labels import are_numbers, loose_name
 
@@ -150,13 +151,8 @@ def _as_viewed(
     image: LabelledImage, detector: Detector, size_wh: tuple[int, int], scale: np.ndarray
 ) -> LabelledImage:
     """An object that lies mostly outside `roi`, or under the `ignore_mask`, counts neither way."""
-    xyxy, view = _corners(image) / np.tile(scale, 2), detector.settings.view
-    hidden = np.zeros(len(xyxy), bool)
-    if view.roi:
-        in_view = intersections(xyxy, np.array(view.check(size_wh).xyxy))
-        hidden = areas(in_view) < areas(xyxy) / 2
-    if mask := detector.selection.ignore_mask:
-        hidden |= mask.hides(Detections(xyxy, hidden, hidden), size_wh)  # It reads only the boxes.
+    xyxy = _corners(image) / np.tile(scale, 2)
+    hidden = out_of_view(xyxy, detector.settings.roi, detector.selection.ignore_mask, size_wh)
     boxes = [box._replace(is_crowd=True) if out else box for box, out in zip(image.boxes, hidden)]
     return LabelledImage(image.name, image.stated_wh or size_wh, boxes)
 

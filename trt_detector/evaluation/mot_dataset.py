@@ -8,7 +8,7 @@ import logging
 import math
 import os
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
@@ -57,7 +57,10 @@ class MotSequence:
         file = (_labels_in(folder) or [folder / _LABELS[0]])[0]
         self._labels = self._fitting(read_boxes(file, "labels", has_ids=True), file)
         classes = Detections.join(self._labels).class_ids
-        self._has_classes = bool(((classes >= _PEDESTRIAN) & (classes <= _LAST_CLASS)).all())
+        fit_mot16 = ((classes >= _PEDESTRIAN) & (classes <= _LAST_CLASS)).all()
+        # CVAT numbers a user's own classes from 1, and names them in this file.
+        self._has_classes = bool(fit_mot16) and not os.path.isfile(file.with_name("labels.txt"))
+        self._is_hidden: Callable[[np.ndarray], np.ndarray] = lambda xyxy: np.zeros(len(xyxy), bool)
         self.truth = [each[self._counts(each)] for each in self._labels]
         if not any(map(len, self.truth)):
             raise UsageError(
@@ -86,6 +89,15 @@ class MotSequence:
             "Use the frames at the size that was labelled.",
         )
 
+    def leave_out(self, is_hidden: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Let the labels whose corners this picks count neither way."""
+        self._is_hidden = is_hidden
+        self.truth = [each[~is_hidden(each.xyxy)] for each in self.truth]
+        if not any(map(len, self.truth)):
+            raise UsageError(
+                f"No labelled object of {self.name} is in view.", "Check `roi` and `ignore_mask`."
+            )
+
     def detections(self, name: str = "") -> list[Detections]:
         """Read the named detections, or the sequence's own. All get one class."""
         file = self.file(name) if name else self._own_detections()
@@ -112,15 +124,17 @@ class MotSequence:
     def score(self, tracks: Sequence[Detections]) -> TrackScore:
         """Score each frame's tracks, from the first frame on."""
         length = max(len(tracks), len(self.truth))
-        tracks = _padded(tracks, length)
-        if self._has_classes:
-            is_mot20 = self._info.get("name", self.name).startswith("MOT20")
-            distractors = _MOT20_DISTRACTORS if is_mot20 else _DISTRACTORS
-            tracks = [
-                without_distractors(each, labels, np.isin(labels.class_ids, distractors))
-                for each, labels in zip(tracks, _padded(self._labels, length))
-            ]
+        tracks = [
+            without_distractors(each, labels, self._distracts(labels))
+            for each, labels in zip(_padded(tracks, length), _padded(self._labels, length))
+        ]
         return score_tracks(_padded(self.truth, length), tracks)
+
+    def _distracts(self, labels: Detections) -> np.ndarray:
+        is_mot20 = self._info.get("name", self.name).startswith("MOT20")
+        distractors = _MOT20_DISTRACTORS if is_mot20 else _DISTRACTORS
+        is_distractor = self._has_classes & np.isin(labels.class_ids, distractors)
+        return is_distractor | self._is_hidden(labels.xyxy)
 
     def _counts(self, labels: Detections) -> np.ndarray:
         is_flagged = labels.scores.astype(int) != 0
