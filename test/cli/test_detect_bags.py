@@ -168,3 +168,11 @@ def test_memory_does_not_grow_with_the_length(patch_model, tmp_path, monkeypatch
         tracemalloc.stop()
         assert status == 0
     assert held[2] - held[1] < 80_000  # Keeping only each frame's JSON would take more.
+
+
+def test_a_switch_needs_no_value(detect, bag):
+    def count(*words):
+        loose = "--confidence-threshold=0.001", "--max-detections=1000"
+        return len(detect(bag, *words, "--json", "--frames=1", *loose)[0]["boxes"])
+
+    assert count("--agnostic-nms") == count("--agnostic_nms", "true") < count("--agnostic-nms=no")

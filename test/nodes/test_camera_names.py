@@ -54,6 +54,7 @@ def test_one_launch_argument_reaches_each_node_that_reads_it():
         ("rear/rotation", "90", "Did you mean 'rear.rotation'"),
         ("rear_rotation", "90", "Did you mean 'rear.rotation'"),
         ("rear.rotaton", "90", "Did you mean 'rear.rotation'"),
+        ("rear.rotate", "90", "Did you mean 'rear.rotation'"),
         ("rear.conf", "0.5", "Did you mean 'rear.confidence_threshold'"),
         ("rear.model", "best.onnx", "All cameras share `model`"),
         ("rear.rotation", "45", "`rear.rotation` is '45'"),

@@ -6,7 +6,7 @@ import pytest
 
 from support.tiny_models import raw_patch_finder, save
 from trt_detector import Detector
-from trt_detector.pipeline.monitoring.pace import Pace, remedy_for
+from trt_detector.pipeline.monitoring.pace import Pace, remedy_for, with_tiles
 from trt_detector.pipeline.monitoring.status import Fault, Level, Status
 
 
@@ -69,3 +69,7 @@ def test_the_remedy_fits_the_case(jetson, tmp_path, cores, settings, has_tried_i
     jetson(dla_cores=cores)
     with Detector(save(raw_patch_finder(), tmp_path), verify=False, **settings) as detector:
         assert remedy_for(detector, has_tried_int8).startswith(remedy)
+        tiled = with_tiles(remedy_for(detector, has_tried_int8))
+    assert "`tiles_per_frame`" in tiled
+    assert "input_size" not in tiled
+    assert (remedy in tiled) != ("input_size" in remedy)

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from typing import Any, Container, Mapping
 
-from trt_detector.core.options import Settings
+from trt_detector.core.options import Flag, Settings
 from trt_detector.core.reporting.help_text import describe_option
 
 
@@ -20,6 +20,7 @@ def add_settings(
 ) -> None:
     """Add a flag for each setting: `--nms-threshold`, or `--nms_threshold` as in ROS.
 
+    One that takes true or false may stand alone, for true.
     `defaults` are shown in the help, for a command that has other defaults than the settings.
     `everyday` names settings that this command lists among its first.
     """
@@ -29,9 +30,10 @@ def add_settings(
         shown = dataclasses.replace(entry, default=(defaults or {}).get(entry.name, entry.default))
         group = parser if entry.everyday or entry.name in everyday else _more_settings(parser)
         text = describe_option(shown).replace("%", "%%")
-        group.add_argument(f"--{entry.name.replace('_', '-')}", metavar="VALUE", help=text)
+        alone: dict[str, Any] = {"nargs": "?", "const": "true"} if type(entry.kind) is Flag else {}
+        group.add_argument(f"--{entry.name.replace('_', '-')}", metavar="VALUE", help=text, **alone)
         if "_" in entry.name:
-            group.add_argument(f"--{entry.name}", help=argparse.SUPPRESS)
+            group.add_argument(f"--{entry.name}", help=argparse.SUPPRESS, **alone)
 
 
 @functools.lru_cache(maxsize=1)

@@ -69,7 +69,7 @@ class MaskPicture(Kind):
     def parse(self, value: Any) -> str | IgnoreMask:
         if isinstance(value, np.ndarray) and value.ndim in (2, 3) and value.size:
             return IgnoreMask.from_array(value)
-        return value if isinstance(value, IgnoreMask) else os.fspath(value).strip()
+        return value if isinstance(value, IgnoreMask) else os.fsdecode(value).strip()
 
     def plain(self, value: str | IgnoreMask) -> str:
         return value if isinstance(value, str) else value.name

@@ -30,7 +30,7 @@ from trt_detector.pipeline.activity import Batch, Publish
 from trt_detector.pipeline.arrival import Arrival
 from trt_detector.pipeline.int8.camera_calibration import CameraCalibration, is_building
 from trt_detector.pipeline.monitoring.health import fault_of
-from trt_detector.pipeline.monitoring.pace import Pace, remedy_for
+from trt_detector.pipeline.monitoring.pace import Pace, remedy_for, with_tiles
 from trt_detector.pipeline.monitoring.status import Status
 from trt_detector.pipeline.per_camera import PerCamera
 
@@ -201,6 +201,8 @@ class DetectorNode(PerceptionNode[DetectorNodeSettings]):
             remedy = "Wait for the INT8 engine."
         elif self.is_loading:
             remedy = "Wait until the model has loaded."
+        elif any(self.settings.for_camera(camera).tiles for camera in cameras):
+            remedy = with_tiles(remedy)
         device, max_rates = loaded.device if loaded else "", list(map(self.max_rate, cameras))
         return self._pace.review(list(cameras.values()), device, max_rates, remedy)
 

@@ -22,6 +22,7 @@ _OTHER_NAMES = {
     "nms_threshold": ("iou", "iou_thres", "iou_threshold"),
     "max_detections": ("max_det",),
     "input_size": ("imgsz",),
+    "rotation": ("rotate",),
 }
 # The parameters that people write as a YAML map, which ROS takes for several parameters.
 _EXAMPLES = {"class_thresholds": '"person:0.2,car:0.6"', "roi": "[X, Y, WIDTH, HEIGHT]"}

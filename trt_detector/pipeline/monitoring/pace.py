@@ -48,6 +48,12 @@ def remedy_for(detector: Detector, calibrates_on_camera: bool = False) -> str:
     return f"{text[0].upper()}{text[1:]}." if steps else _SMALLER
 
 
+def with_tiles(remedy: str) -> str:
+    """Tiles come first. A smaller `input_size` would not help: `auto` then takes more of them."""
+    first = "Use fewer `tiles`, or take them in turn with `tiles_per_frame`."
+    return first if remedy == _SMALLER else f"{first} {remedy}"
+
+
 class Pace:
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now
