@@ -1,5 +1,9 @@
+import ctypes
 import struct
+from pathlib import Path
+from unittest import mock
 
+import cv2
 import numpy as np
 import pytest
 
@@ -8,8 +12,12 @@ from trt_detector.core.errors import UsageError
 from trt_detector.media.containers import Condition, check_container
 from trt_detector.media.player import Player
 from trt_detector.media.sources import open_source
+from trt_detector.media.video import Camera
 
 COUNT, PERIOD_NS = 300, 40_000_000
+needs_frame_types = pytest.mark.skipif(
+    not hasattr(cv2, "CAP_PROP_FRAME_TYPE"), reason="this OpenCV does not show key frames"
+)
 
 
 def read(path):
@@ -42,9 +50,10 @@ def test_a_sound_video_gives_each_frame_at_its_time(video):
     assert [each.stamp_ns for each in frames] == [n * PERIOD_NS for n in range(COUNT)]
 
 
+@needs_frame_types
 def test_numbers_and_stamps_stay_true_after_a_damaged_stretch(video):
     frames, faults = read(erase(video, 0.1, 0.25))
-    assert "are damaged" in faults[0]
+    assert any("are damaged" in fault for fault in faults)
     assert 150 < len(frames) < COUNT - 10
     after = frames[-100:]
     assert names(after) == numbers(each.frame for each in after) == list(range(200, COUNT))
@@ -111,3 +120,45 @@ def test_the_player_reads_on_after_damage(tmp_path):
         player.play(played.append, warnings.append)
     assert numbers(played)[-1] == 59
     assert "are damaged" in warnings[0]
+
+
+def played(path):
+    frames, warnings = [], []
+    with Player(str(path), rate=1e5, loop=False) as player:
+        player.play(lambda frame: frames.append(frame.data.tobytes()), warnings.append)
+    return frames, warnings
+
+
+@needs_frame_types
+@pytest.mark.parametrize("suffix", [".mp4", ".m2v"])
+def test_the_player_gives_no_frame_that_the_decoder_painted_over(tmp_path, suffix):
+    texture = np.random.default_rng(0).integers(0, 256, (64, 200, 3), np.uint8)
+    path = write_video(tmp_path / f"a{suffix}", [texture[:, n : n + 64] for n in range(100)])
+    sound, warnings = played(path)
+    assert (len(sound), warnings) == (100, [])
+    frames, warnings = played(erase(path, 0.4, 0.405))
+    assert "the picture is damaged near frame" in warnings[0]
+    assert set(frames) < set(sound)
+    assert frames[:15] + frames[-15:] == sound[:15] + sound[-15:]
+
+
+def test_passes_that_overlap_give_back_the_error_stream(video):
+    stderr = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "stderr")
+    before, passes = stderr.value, [open_source(str(video)).frames() for _ in range(2)]
+    list(map(next, passes))
+    for each in passes:
+        assert stderr.value != before
+        each.close()
+    assert stderr.value == before
+
+
+def test_a_cameras_jpeg_that_lost_bytes_is_left_out(monkeypatch):
+    picture = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    whole = cv2.imencode(".jpg", picture)[1]
+    sent = iter([whole, np.delete(whole, slice(1500, -2)), whole])
+    device = mock.Mock(get=lambda _: 0, retrieve=lambda: (True, cv2.imdecode(next(sent), 1)))
+    monkeypatch.setattr(cv2, "VideoCapture", lambda: device)
+    faults = []
+    frames = Camera(Path("camera"), (), 0).frames(faults.append)
+    assert [next(frames).name, next(frames).name] == ["0", "2"]
+    assert [fault.cause for fault in faults] == ["Frame 1 of camera is damaged."]

@@ -24,11 +24,9 @@ from trt_detector.flow.estimator import FlowEstimator
 from trt_detector.flow.settings import FlowSettings
 from trt_detector.imaging.convert import to_bgr
 from trt_detector.media.bags import is_bag, needing_libraries
-from trt_detector.media.decoder_log import listening_to_decoders
 from trt_detector.media.sinks import Sink, check_output
 from trt_detector.media.sources import Pictures, open_source
 from trt_detector.media.stamped import DEFAULT_RATE, Source, StampedFrame
-from trt_detector.media.video import VideoFile
 from trt_detector.pipeline.offline import process
 from trt_detector.spatial.settings import LocatorSettings
 from trt_detector.tracking.settings import TrackerSettings
@@ -218,17 +216,7 @@ class _Reading:
         self._first: UsageError | None = None
 
     def frames(self) -> Generator[StampedFrame, None, None]:
-        source = self._source
-        if not isinstance(source, VideoFile):
-            yield from source.frames(self._note)
-            return
-        with listening_to_decoders() as has_damage:
-            for stamped in source.frames(self._note):
-                if has_damage():  # The decoder works a few frames ahead.
-                    self._note(source.damage(f"the picture is damaged near frame {stamped.name}"))
-                yield stamped
-            if has_damage():
-                self._note(source.damage("the picture is damaged near the end"))
+        yield from self._source.frames(self._note)
 
     def _note(self, error: UsageError) -> None:
         self._count += 1

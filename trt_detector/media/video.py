@@ -13,6 +13,7 @@ import cv2
 from trt_detector.core.errors import FrameError, UsageError
 from trt_detector.core.frame import Frame, check_size
 from trt_detector.media.containers import Condition, check_container, container_of
+from trt_detector.media.decoder_log import listening_to_decoders
 from trt_detector.media.pictures import check_size_if_picture
 from trt_detector.media.stamped import DEFAULT_RATE, OnDamage, Source, StampedFrame, warn_of
 
@@ -24,6 +25,11 @@ _BY_INDEX = "fflags;+sortdts"  # Only its index tells where in time an AVI goes 
 _SEEK_BEYOND = 100  # frames; a seek decodes from the key frame before, so a short one saves nothing
 _FEWEST_RETRIES, _MOST_RETRIES = 100, 20_000
 _MOST_REORDERING = 30.0  # seconds
+_FRAME_TYPE = 69  # cv2.CAP_PROP_FRAME_TYPE; an OpenCV without it answers 0
+_MOTION_JPEG = [int.from_bytes(name, "little") for name in (b"MJPG", b"mjpg", b"jpeg")]
+# The decoder works ahead by a frame for each of its threads, and holds some back to reorder them.
+_DECODED_AHEAD = min(os.cpu_count() or 16, 16) + 4
+_LONGEST_KEY_INTERVAL = 250  # frames, x264's default; for where no key frame shows
 _GET_A_COPY = "Use an undamaged copy, if there is one."
 
 
@@ -52,16 +58,25 @@ class Camera(Source):
         # A signal ends the wait for a frame as a fault does, so one failure proves nothing.
         grabs = iter(lambda: self._capture.grab() or self._capture.grab(), False)
         for number, _ in enumerate(grabs):
-            yield functools.partial(_retrieve, self._capture, self.files[0], number, time.time())
+            yield functools.partial(self._decode, number, time.time())
         self.close()  # The next pass finds it again if it has been plugged back in.
         raise FrameError(f"The camera {self.files[0]} gives no frames.", "Check its cable.")
+
+    def _decode(self, number: int, seconds: float) -> StampedFrame:
+        with listening_to_decoders() as has_damage:  # A JPEG may lose bytes on the cable.
+            stamped = _retrieve(self._capture, self.files[0], number, seconds)
+            if has_damage():
+                raise FrameError(
+                    f"Frame {number} of {self.files[0]} is damaged.", "Check its cable."
+                )
+        return stamped
 
     def close(self) -> None:
         self._capture.release()
 
 
 class VideoFile(Source):
-    """Frames keep their own numbers and times after a damaged stretch."""
+    """Damaged frames are left out, and the others keep their own numbers and times."""
 
     def __init__(self, path: Path) -> None:
         self._path, self.files = path, [path]
@@ -120,7 +135,32 @@ class VideoFile(Source):
         return next((failures for failures in range(tries) if capture.grab()), None)
 
     def decoders(self, on_damage: OnDamage) -> Iterator[Callable[[], StampedFrame]]:
-        capture, period = self._from_start(), 1 / (self.rate or DEFAULT_RATE)
+        """The decoder paints over damage, and later frames inherit that until a key frame."""
+        with listening_to_decoders() as has_damage:
+            capture = self._from_start()
+            stands_alone = capture.get(cv2.CAP_PROP_FOURCC) in _MOTION_JPEG
+            suspect: int | None = None  # the last frame that the damage may lie in
+            for number, seconds, follows_a_loss in self._grabbed(capture, on_damage):
+                if has_damage():
+                    if suspect is None:
+                        on_damage(self.damage(f"the picture is damaged near frame {number}"))
+                    suspect = number + (0 if stands_alone else _DECODED_AHEAD)
+                elif follows_a_loss:
+                    suspect = max(suspect or 0, number - 1)
+                if suspect is not None and number > suspect:
+                    is_key = stands_alone or capture.get(_FRAME_TYPE) == ord("I")
+                    if is_key or number > suspect + _LONGEST_KEY_INTERVAL:
+                        suspect = None
+                if suspect is None:
+                    yield functools.partial(_retrieve, capture, self._path, number, seconds)
+            if has_damage() and suspect is None:
+                on_damage(self.damage("the picture is damaged near the end"))
+
+    def _grabbed(
+        self, capture: cv2.VideoCapture, on_damage: OnDamage
+    ) -> Iterator[tuple[int, float, bool]]:
+        """Go to each frame. Yield its number and time, and whether some were lost before it."""
+        period = 1 / (self.rate or DEFAULT_RATE)
         number, seconds, has_failed, has_gap = -1, -period, False, False
         while (failures := self._grab(capture, number + 1)) is not None:
             has_failed |= failures > 0
@@ -135,11 +175,12 @@ class VideoFile(Source):
             before, seconds = seconds, stated if stated > seconds else seconds + period
             lost = round((seconds - before) / period) - 1
             # In a sound file, a gap in time is only a varying rate.
-            if lost > 0 and (has_failed or self._condition is Condition.BROKEN):
+            is_gap = lost > 0 and (has_failed or self._condition is Condition.BROKEN)
+            if is_gap:
                 on_damage(self.damage(f"frames {number + 1} to {number + lost} are damaged"))
                 number, has_gap = number + lost, True
             number += 1
-            yield functools.partial(_retrieve, capture, self._path, number, seconds)
+            yield number, seconds, is_gap or failures > 0
         if self._ends_early(number + 1, has_gap):
             on_damage(
                 self.damage(f"it is cut short or damaged, and ends after {number + 1} frames")
