@@ -1,5 +1,7 @@
 """Positions from depth and from the ground: drawn scenes, the room, and real frames."""
 
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from trt_detector import Camera, locate, locate_on_ground
 from trt_detector.core.errors import UsageError
 from trt_detector.evaluation.room import score_room
 from trt_detector.imaging.room import Room
+from trt_detector.media.ignore_mask import IgnoreMask
 from trt_detector.spatial.motion import Motion
 from trt_detector.spatial.placing import Sight, place
 from trt_detector.spatial.sampling import DepthImage
@@ -128,6 +131,24 @@ def test_a_foot_that_the_roi_or_the_robots_body_cuts_off_has_no_position():
     for blind in {"roi": "0,100,640,300"}, {"ignore_mask": picture}:
         positions = locate_on_ground(found, CAMERA, LEVEL, **blind).positions
         np.testing.assert_allclose(positions[:, 2], [np.nan, 5])
+
+
+@pytest.mark.parametrize("reader", ["read", "from_array"])
+def test_a_mask_is_read_again_only_once_it_has_changed(tmp_path, reader):
+    found, picture = boxes([300, 100, 350, 400]), np.full((48, 64), 255, np.uint8)
+    path = tmp_path / "mask.png"
+
+    def depth():
+        mask = path if reader == "read" else picture
+        return locate_on_ground(found, CAMERA, LEVEL, ignore_mask=mask).positions[0, 2]
+
+    cv2.imwrite(str(path), picture)
+    with mock.patch.object(IgnoreMask, reader, wraps=getattr(IgnoreMask, reader)) as read:
+        assert np.isfinite([depth(), depth()]).all()
+        picture[40:] = 0
+        cv2.imwrite(str(path), picture)
+        assert np.isnan([depth(), depth()]).all()
+    assert read.call_count == 2
 
 
 @pytest.mark.parametrize("camera", [None, FISHEYE])

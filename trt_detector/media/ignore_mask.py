@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import io
 import os
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +14,7 @@ from PIL import Image, ImageOps
 
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import FrameError, MisfitError, UsageError
-from trt_detector.core.files import read_bytes
+from trt_detector.core.files import read_bytes, user_path
 from trt_detector.core.frame import check_size
 from trt_detector.core.geometry.boxes import areas, cell_grid, oriented_points
 from trt_detector.core.geometry.input_region import InputRegion
@@ -23,6 +25,7 @@ SAMPLES = 8  # An oriented box is judged by this many small upright ones along e
 _MOST_CELLS = 512  # along a side of `sums`
 _ASPECT_TOLERANCE = 0.01
 _MOST_SHADOWS = 10
+_MASKS_REMEMBERED = 8  # one for each camera
 _PAINT_IT = "Paint what should be ignored black, and the rest white."
 
 
@@ -123,6 +126,29 @@ def load_mask(value: str | IgnoreMask) -> IgnoreMask | None:
     if isinstance(value, IgnoreMask):
         return value
     return IgnoreMask.read(value) if value else None
+
+
+def remembered_mask(value: Any) -> Any:
+    """Return the mask of a path or an array, which is read again only once it has changed.
+
+    Any other value is returned as it is, for the setting's own parser to judge.
+    """
+    if isinstance(value, np.ndarray) and value.ndim in (2, 3) and value.size:
+        return _mask_of_pixels(value.tobytes(), value.shape, value.dtype)
+    if isinstance(value, (str, os.PathLike)) and os.path.isfile(path := user_path(value)):
+        now = path.stat()
+        return _mask_of_file(path, (now.st_dev, now.st_ino, now.st_size, now.st_ctime_ns))
+    return value
+
+
+@functools.lru_cache(_MASKS_REMEMBERED)
+def _mask_of_pixels(content: bytes, shape: tuple[int, ...], dtype: np.dtype) -> IgnoreMask:
+    return IgnoreMask.from_array(np.frombuffer(content, dtype).reshape(shape))
+
+
+@functools.lru_cache(_MASKS_REMEMBERED)
+def _mask_of_file(path: Path, version: tuple[int, ...]) -> IgnoreMask:
+    return IgnoreMask.read(path)
 
 
 def _samples(xywhr: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from trt_detector.core.camera import Camera
 from trt_detector.core.errors import UsageError
 from trt_detector.core.masks import Masks
+from trt_detector.media.ignore_mask import remembered_mask
 from trt_detector.spatial.outlines import (
     EDGE_ERROR,
     HIDDEN_DEPTH,
@@ -37,7 +38,7 @@ def locate_on_ground(
     """
     if np.shape(pose) != (4, 4):
         raise UsageError(f"The pose has the shape {np.shape(pose)}.", "Pass a 4x4 transform.")
-    view_limits = read_view_limits(roi, ignore_mask)
+    view_limits = read_view_limits(roi, remembered_mask(ignore_mask))
     return locate_feet(found, Outlines(found.xyxy, camera, view_limits), np.asarray(pose, float))
 
 
