@@ -48,6 +48,11 @@ class CdrReader:
         sec, nanosec = self.numbers("iI")
         return sec * 10**9 + nanosec, self.text()
 
+    def image(self) -> tuple[int, int, str, int, int]:
+        """Return a sensor_msgs/Image's height, width, encoding, `is_bigendian` and step."""
+        (height, width), encoding = self.numbers("II"), self.text()
+        return height, width, encoding, self.numbers("B")[0], self.numbers("I")[0]
+
 
 class Box(NamedTuple):
     """What we read of a vision_msgs/Detection2D."""

@@ -43,13 +43,12 @@ def read_masks(serialized: Any) -> Part | None:
     try:
         cdr = CdrReader(serialized)
         stamp_ns, frame_id = cdr.header()
-        shape, encoding = cdr.numbers("II"), cdr.text()
-        (is_bigendian,), (step,) = cdr.numbers("B"), cdr.numbers("I")
+        height, width, encoding, is_bigendian, step = cdr.image()
         kind = np.dtype(">u2" if is_bigendian else "<u2")
-        pixels = np.ndarray(shape, kind, serialized[cdr.span()], strides=(step, 2))
+        pixels = np.ndarray((height, width), kind, serialized[cdr.span()], strides=(step, 2))
     except (struct.error, ValueError, TypeError):
         return None
-    if encoding not in ("16UC1", "mono16") or not pixels.size or step < 2 * shape[1]:
+    if encoding not in ("16UC1", "mono16") or not pixels.size or step < 2 * width:
         return None
     return Part("masks", stamp_ns, frame_id, functools.partial(_masks_of, pixels))
 

@@ -37,8 +37,6 @@ def read_image(serialized: np.ndarray, message_type: Any) -> RawImage | PackedIm
         header = Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=cdr.text())
         if message_type is not Image:
             return PackedImage(header, cdr.text(), serialized[cdr.span()])
-        height, width = cdr.numbers("II")
-        encoding, (is_bigendian,), (step,) = cdr.text(), cdr.numbers("B"), cdr.numbers("I")
-        return RawImage(header, height, width, encoding, is_bigendian, step, serialized[cdr.span()])
+        return RawImage(header, *cdr.image(), serialized[cdr.span()])
     except struct.error:
         return None
