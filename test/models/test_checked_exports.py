@@ -198,6 +198,18 @@ def test_an_engine_file_keeps_what_was_worked_out(jetson, tmp_path, device):
         assert_agree(built.detect(FRAME), cpu.detect(FRAME))
 
 
+def test_a_bare_engine_with_landmarks_from_0_to_1_is_refused_or_read_rightly(jetson, tmp_path):
+    jetson()
+    path, engine = save(exports.unit_landmarks(yolov5()), tmp_path), str(tmp_path / "m.engine")
+    assert main(["build", path, "--device", "gpu", "-o", engine]) == 0
+    (tmp_path / "m.engine.json").unlink()
+    with pytest.raises(ModelError, match="move with their box"):
+        Detector(engine, pixel_std=255)
+    settings = {"class_columns": "5,7", "pixel_std": 255}
+    with Detector(engine, **settings) as built, Detector(path, "cpu", task="detect") as cpu:
+        assert_agree(built.detect(FRAME), cpu.detect(FRAME))
+
+
 def test_a_score_above_1_fails_the_frame_where_loading_could_not_check(gpu):
     model = load(exports.landmarks_first(yolov5()))
     outputs, image = outputs_of(model), model.input
@@ -302,11 +314,12 @@ def test_anchors_are_not_guessed_for_custom_classes(tail):
         load(built(tail))
 
 
-def test_anchors_are_assumed_for_cocos_classes_only():
-    assert load(built(raw_maps, 80)).head.assumptions
+def test_eighty_classes_do_not_suffice_for_the_standard_anchors():
+    with pytest.raises(ModelError, match=r"test shapes.*Set `anchors`"):
+        load(built(raw_maps, 80))
     custom = built(raw_maps, 80)
     helper.set_model_props(custom, {"names": str([f"part {index}" for index in range(80)])})
-    with pytest.raises(ModelError, match="Set `anchors`"):
+    with pytest.raises(ModelError, match=r"other classes.*Set `anchors`"):
         load(custom)
 
 

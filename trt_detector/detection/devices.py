@@ -18,7 +18,7 @@ from trt_detector.detection.engine_candidates import EngineCandidate, engine_can
 from trt_detector.detection.lanes import Lanes
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.detection.verify.engine_check import EngineCheck
-from trt_detector.detection.verify.plausibility import check_plausible
+from trt_detector.detection.verify.plausibility import check_plausible, revealing
 from trt_detector.engines.build.builder import check_buildable
 from trt_detector.engines.build.calibration import export_scales
 from trt_detector.engines.build.recipe import Recipe
@@ -115,8 +115,8 @@ def open_engine_file(
 ) -> Opened[Lanes]:
     device, model, engines = load_engine_file(settings)
     if settings.verify:
-        with backend_for(engines[0], model, settings) as trial:
-            check_plausible(trial, not (model.proto.metadata_props or settings.pixel_std))
+        with backend_for(engines[0], revealing(model), settings) as trial:
+            check_plausible(model, trial, not (model.proto.metadata_props or settings.pixel_std))
     return Opened(device, _lanes(engines, model, settings, uploads, cameras))
 
 

@@ -19,6 +19,10 @@ STANDARD_ANCHORS: dict[str, tuple[float, ...]] = {
     "yolov7": _V7,
     "yolov7-tiny": _V5,
 }
+SET_THE_ANCHORS = (
+    "Set `anchors` (and a Darknet model's `scale_xy`) to those it was trained with, or to one of "
+    f"{', '.join(STANDARD_ANCHORS)}; or export it with its decoding."
+)
 
 
 def usual_anchors(graph: GraphView, metadata: Mapping[str, str], class_columns: range) -> str:

@@ -12,7 +12,11 @@ import numpy as np
 import onnx
 
 from trt_detector.core.cache import CacheEntry, sha256
+from trt_detector.core.detections import Detections
 from trt_detector.core.errors import DeviceUnavailableError, ModelError
+from trt_detector.models import stored
+from trt_detector.models.anchors import SET_THE_ANCHORS
+from trt_detector.models.checking.anchors import check_anchors
 from trt_detector.models.checking.forms import possible_forms
 from trt_detector.models.checking.pixels import Pixels
 from trt_detector.models.checking.probe import Probe
@@ -23,7 +27,7 @@ from trt_detector.models.checking.sense import (
     judge_boxes,
     score_fault,
 )
-from trt_detector.models.checking.tail import Tensors, best_box
+from trt_detector.models.checking.tail import Tensors, best_box, candidates
 from trt_detector.models.checking.task_values import further_fault
 from trt_detector.models.heads import (
     HEADS,
@@ -41,8 +45,12 @@ from trt_detector.models.heads.detrs.base import DetrHead
 from trt_detector.models.heads.stock import StockHead
 from trt_detector.models.heads.tasks import SET_THE_TASK
 from trt_detector.models.labels import check_order, coco_labels, holds_coco_names
+from trt_detector.models.onnx.precision import to_float32
+from trt_detector.models.onnx.reading import metadata_of
+from trt_detector.models.onnx.session import Watcher
 from trt_detector.models.onnx.shapes import ImageInput
 from trt_detector.models.options import ModelOptions
+from trt_detector.models.preprocessing import Preprocessing
 
 # Raise it whenever the same model would be judged differently.
 FORMAT_VERSION = 4
@@ -76,6 +84,39 @@ def checked_options(
     except DeviceUnavailableError:  # TensorRT can run it without ONNX Runtime.
         return options
     return dataclasses.replace(options, **json.loads(verdict))
+
+
+def check_assumed_anchors(
+    proto: onnx.ModelProto, image: ImageInput, head: Head, how: Preprocessing
+) -> None:
+    """Run `check_anchors` on the CPU, unless the same model has passed it before."""
+    is_stored = stored.KEY in metadata_of(proto)
+
+    def check() -> bytes:
+        try:
+            run = Watcher(to_float32(proto), [output.name for output in head.outputs])
+        except ModelError:
+            if is_stored:
+                return b"{}"
+            raise ModelError(
+                "Its raw outputs do not say their anchors, and ONNX Runtime cannot run it to "
+                "confirm the standard ones.",
+                SET_THE_ANCHORS,
+            ) from None
+
+        def find(bgr: np.ndarray) -> Detections:
+            pixels = bgr[..., ::-1] if how.channel_order == "rgb" else bgr
+            scaled = (pixels - np.array(how.pixel_mean)) / how.pixel_std
+            return candidates(head, run(image.from_nchw(scaled.transpose(2, 0, 1)[None])))
+
+        check_anchors(head, find, is_stored)
+        return b"{}"
+
+    model = sha256(proto.SerializeToString(deterministic=True))
+    reading = sha256(repr((head.stored_options(), how)).encode())
+    made_from = {"format": FORMAT_VERSION, "model": model, "anchors": reading}
+    with contextlib.suppress(DeviceUnavailableError):
+        CacheEntry("checks", made_from).read_or_make(check)
 
 
 @np.errstate(all="ignore")  # A wrong reading may overflow.

@@ -12,7 +12,7 @@ from trt_detector.core.detections import Detections
 from trt_detector.core.errors import ModelError
 from trt_detector.core.geometry.boxes import xyxy_from_centres
 from trt_detector.core.tensors import TensorSpec
-from trt_detector.models.anchors import STANDARD_ANCHORS, usual_anchors
+from trt_detector.models.anchors import SET_THE_ANCHORS, STANDARD_ANCHORS, usual_anchors
 from trt_detector.models.heads.base import Layout, above, best_class
 from trt_detector.models.heads.further import Run
 from trt_detector.models.heads.stock import StockHead
@@ -43,6 +43,7 @@ __device__ Candidate decode(const Tensor* outputs, int index, float threshold) {
                      objectness * probability(best.score), best.class_id);
 }"""
 _USUAL_PER_CELL = 3
+_FACE_VALUES = 5 * 2 + 1
 
 
 def _grid_wh(output: TensorSpec) -> tuple[int, int]:
@@ -88,6 +89,13 @@ class YoloV5Raw(StockHead):
             layout, held if held.prototypes or has_landmarks else RowContents("detect"), width
         )
         anchors = layout.anchors or self.assume_anchors(layout)
+        is_unsaid = not (layout.graph.nodes or layout.label_count or self.form.class_columns)
+        if is_unsaid and self.class_count == _FACE_VALUES and self.name == YoloV5Raw.name:
+            self.refusal = ModelError(  # Only a graph can be probed for raw landmarks.
+                f"Its outputs ({layout.shapes}) may hold {_FACE_VALUES} classes, or a face's five "
+                "landmarks and one class.",
+                "Set `labels` for the classes, or `keypoint_shape` to 5,2.",
+            )
         self.anchors = np.array(anchors, np.float32).reshape(levels, -1, 2)
         scale_xy = layout.scale_xy or (self.usual_scale_xy,)
         self.scale_xy = scale_xy * levels if len(scale_xy) == 1 else scale_xy
@@ -127,8 +135,7 @@ class YoloV5Raw(StockHead):
         self.refusal = ModelError(
             f"Its raw outputs ({layout.shapes}) do not say their anchors, and training on other "
             "classes or with another family changes them.",
-            "Set `anchors` (and a Darknet model's `scale_xy`) to those it was trained with, or to "
-            f"one of {', '.join(STANDARD_ANCHORS)}; or export it with its decoding.",
+            SET_THE_ANCHORS,
         )
         return np.repeat(self.strides, 2 * self._per_cell).tolist()  # enough for the probes
 
