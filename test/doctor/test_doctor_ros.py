@@ -467,5 +467,6 @@ def test_a_paused_camera_is_no_fault(ros, patch_model):
         report = examine(ros)
     assert faults(report) == ["threshold_hides_all"]
     assert "`right.confidence_threshold`" in report.first_cause.fix
-    assert any("left/image is paused" in each.message for each in report.findings)
+    (paused,) = (each.message for each in report.findings if "left/image is paused" in each.message)
+    assert f"`{ros.node.resolve_topic_name('left/detections/enable')}`" in paused
     assert report.as_json()["settings"]["left.detection_enabled"] is False

@@ -139,8 +139,8 @@ def _check_system(
     system: SeenSystem, settings: DetectorNodeSettings, detector: Detector | None, root: Path
 ) -> Iterator[Finding]:
     yield check_shared_memory(system.middleware, root)
-    for topic in system.paused:
-        service = settings.output_topic(topic, "detections/enable")
+    for topic, detections in system.paused.items():
+        service = f"{detections}/enable"
         yield _PAUSED.skipped(f"{topic} is paused. To resume it, call `{service}` with true.")
     for camera in system.cameras:
         yield from check_camera(camera, system, settings.image_reliability, root)

@@ -91,7 +91,8 @@ class SeenSystem:
     other_detectors: list[str] = field(default_factory=list)
     suspended_process: int = 0  # the id of a detector's, if no node was found
     cameras: list[SeenCamera] = field(default_factory=list)
-    paused: list[str] = field(default_factory=list)  # of `image_topics`; not in `cameras`
+    # Those of `image_topics` that are paused, and so not in `cameras`, with their `detections`.
+    paused: dict[str, str] = field(default_factory=dict)
     image_topics: list[str] = field(default_factory=list)  # all that have a publisher
 
     @property

@@ -73,8 +73,9 @@ class Probe:
         """Listen to the cameras, the detections and the tracks."""
         if system.detector:
             own = {topic: settings.for_camera(topic) for topic in settings.image_topics}
-            system.paused = self._paused = [each for each in own if not own[each].detection_enabled]
-            self._watch_outputs(system.detector, "detections", settings)
+            self._paused = [each for each in own if not own[each].detection_enabled]
+            results = self._watch_outputs(system.detector, "detections", settings)
+            system.paused = {each: results[each] for each in self._paused if each in results}
         self._find_flow(system, settings)
         stand_in = SeenNode(f"{(system.namespace or '').rstrip('/')}/detector_node")
         topics = self._camera_topics(system.detector or system.flow or stand_in, settings)
@@ -200,13 +201,14 @@ class Probe:
         self._wait(lambda: all(map(self._node.count_publishers, published())), left)
         return dict(zip(given, published()))
 
-    def _watch_outputs(self, node: SeenNode, name: str, settings: ImageTopics) -> None:
-        if node.state != "active":
-            return
+    def _watch_outputs(self, node: SeenNode, name: str, settings: ImageTopics) -> dict[str, str]:
+        """Listen if the node is active. Return each camera's output topic."""
         with contextlib.suppress(KeyError, UsageError):  # The flow may have other cameras.
             settings = ImageTopics(node.parameters["image_topics"])
         names = [settings.output_topic(camera, name) for camera in settings.image_topics]
         usual = [_expanded(each, node) for each in names]
+        if node.state != "active":
+            return dict(zip(settings.image_topics, usual))
 
         def own() -> list[str]:
             query = self._node.get_publisher_names_and_types_by_node
@@ -216,6 +218,7 @@ class Probe:
         topics = dict(zip(settings.image_topics, _as_remapped(usual, own())))
         for given, camera in self._camera_topics(node, settings).items():
             node.outputs.append(watch_output(self._node, topics[given], camera))
+        return topics
 
 
 def _as_remapped(usual: Sequence[str], in_use: Sequence[str]) -> list[str]:
