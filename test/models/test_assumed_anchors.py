@@ -17,6 +17,7 @@ from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.verify.plausibility import check_plausible, revealing
 from trt_detector.models.anchors import STANDARD_ANCHORS
 from trt_detector.models.checking.anchors import check_anchors
+from trt_detector.models.dla.prepare import prepare_for_dla
 from trt_detector.models.model import describe_interface, describe_model, load_model
 from trt_detector.models.options import ModelOptions
 
@@ -37,22 +38,20 @@ def finder(scale, score=0.9):
     return find
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
 @pytest.mark.parametrize(
     "scale",
     [lambda _: 1 / 1.23, lambda _: 1.23, lambda _: (1, 0.7), lambda sizes: 1 + (sizes > 50) / 2],
 )
-def test_boxes_of_another_size_are_refused(scale, is_stored):
-    check_anchors(HEAD, finder(lambda _: 1), is_stored)
+def test_boxes_of_another_size_are_refused(scale):
+    check_anchors(HEAD, finder(lambda _: 1))
     with pytest.raises(ModelError, match=r"miss the test shapes' sizes.*Set `anchors`"):
-        check_anchors(HEAD, finder(scale), is_stored)
+        check_anchors(HEAD, finder(scale))
 
 
-def test_a_model_that_finds_nothing_opens_only_if_we_stored_it():
+def test_a_model_that_finds_nothing_is_refused():
     blind = finder(lambda _: 1, score=0.001)
-    check_anchors(HEAD, blind, is_stored=True)
     with pytest.raises(ModelError, match="too few of the test shapes"):
-        check_anchors(HEAD, blind, is_stored=False)
+        check_anchors(HEAD, blind)
 
 
 def test_a_yolov5_that_was_trained_with_yolov7s_anchors_is_refused():
@@ -66,6 +65,12 @@ def test_a_yolov5_that_was_trained_with_yolov7s_anchors_is_refused():
     assert not describe_model(
         retrained(), "m.onnx", ModelOptions(anchors="yolov7")
     ).head.assumptions
+
+
+def test_a_model_that_we_stored_opens_with_its_warning(monkeypatch):
+    prepared = prepare_for_dla(load_model(model_path("yolov5n-raw"))).model.proto
+    monkeypatch.setitem(STANDARD_ANCHORS, "yolov5", STANDARD_ANCHORS["yolov7"])
+    assert describe_model(prepared, "m.onnx").head.assumptions
 
 
 def test_an_engine_file_is_checked_too(monkeypatch):

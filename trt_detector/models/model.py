@@ -15,7 +15,7 @@ from trt_detector.core.errors import ModelError, about_model
 from trt_detector.core.reporting.urls import without_secrets
 from trt_detector.core.tensors import VARYING, TensorSpec
 from trt_detector.models.batching.conversion import unfix_batch
-from trt_detector.models.checking.anchors import has_assumed_anchors
+from trt_detector.models.checking.anchors import has_unchecked_anchors
 from trt_detector.models.checking.verdict import check_assumed_anchors, checked_options
 from trt_detector.models.fetching.sources import read_model
 from trt_detector.models.heads import Head, Layout, choose_head, preferred_heads
@@ -114,7 +114,7 @@ def _describe(proto: onnx.ModelProto, name: str, given: ModelOptions) -> Model:
         layout = _layout(proto, image, outputs, options)
     model = _model(proto, name, image, layout, options, origin)
     prune(proto.graph, [output.name for output in model.head.outputs])
-    if has_assumed_anchors(model.head):
+    if has_unchecked_anchors(model.head, proto):
         check_assumed_anchors(proto, image, model.head, model.preprocessing)
 
     if options.input_type != "auto":

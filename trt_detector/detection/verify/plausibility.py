@@ -14,7 +14,7 @@ from trt_detector.detection.backend import Backend
 from trt_detector.detection.verify.comparison import best_candidates
 from trt_detector.detection.verify.pictures import generated_pictures
 from trt_detector.models import stored
-from trt_detector.models.checking.anchors import check_anchors, has_assumed_anchors
+from trt_detector.models.checking.anchors import check_anchors, has_unchecked_anchors
 from trt_detector.models.heads import Head
 from trt_detector.models.heads.decoded.table import Table
 from trt_detector.models.heads.further import MAX_KEYPOINTS, KeypointValues
@@ -110,9 +110,9 @@ def check_plausible(model: Model, trial: Backend, is_scale_guessed: bool) -> Non
                 f"{model.name} answers a picture as it answers black, so it may take 0-255 pixels.",
                 f"{fix} `pixel_std` to 1 if it does, and to 255 if not.",
             )
-    if has_assumed_anchors(head):
+    if has_unchecked_anchors(head, model.proto):
         with about_model(model.name):
-            check_anchors(head, find, is_stored)
+            check_anchors(head, find)
 
 
 def _takes_angles_for_scores(model: Model, on_black: Detections) -> bool:

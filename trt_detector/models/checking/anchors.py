@@ -10,13 +10,16 @@ from typing import Callable, Iterator
 
 import cv2
 import numpy as np
+import onnx
 
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import ModelError
+from trt_detector.models import stored
 from trt_detector.models.anchors import SET_THE_ANCHORS
 from trt_detector.models.checking.tail import LOWEST_SCORE
 from trt_detector.models.heads import Head
 from trt_detector.models.heads.raw.yolov5 import YoloV5Raw
+from trt_detector.models.onnx.reading import metadata_of
 
 # The ground's and the ovals', in BGR. A COCO model takes such ovals for balls and frisbees.
 _COLOURS = [
@@ -37,19 +40,16 @@ _USUAL_MARGIN = 1.03  # Trained models draw a box a little larger than its oval.
 _MOST_ERRORS = (0.09, 0.2)  # in a box's sides, for half of the boxes and for nine in ten
 
 
-def has_assumed_anchors(head: Head) -> bool:
-    return isinstance(head, YoloV5Raw) and bool(head.assumptions)
+def has_unchecked_anchors(head: Head, proto: onnx.ModelProto) -> bool:
+    """What we stored must keep opening, and may have any classes, which need not answer ovals."""
+    is_assumed = isinstance(head, YoloV5Raw) and bool(head.assumptions)
+    return is_assumed and stored.KEY not in metadata_of(proto)
 
 
-def check_anchors(head: Head, find: Callable[[np.ndarray], Detections], is_stored: bool) -> None:
-    """Raise unless the boxes fit. `find` gives the boxes in a BGR picture, before any NMS.
-
-    A model that we stored may have any classes, so it need not answer the ovals.
-    """
+def check_anchors(head: Head, find: Callable[[np.ndarray], Detections]) -> None:
+    """Raise unless the boxes fit. `find` gives the boxes in a BGR picture, before any NMS."""
     errors = np.concatenate([_size_errors(find(picture), ovals) for picture, ovals in _drawn(head)])
     if len(errors) < _FEWEST_BOXES:
-        if is_stored:
-            return
         fault = "it finds too few of the test shapes to confirm the standard ones"
     elif (np.percentile(errors, [50, 90]) > _MOST_ERRORS).any():
         fault = (

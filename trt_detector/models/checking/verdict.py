@@ -14,7 +14,6 @@ import onnx
 from trt_detector.core.cache import CacheEntry, sha256
 from trt_detector.core.detections import Detections
 from trt_detector.core.errors import DeviceUnavailableError, ModelError
-from trt_detector.models import stored
 from trt_detector.models.anchors import SET_THE_ANCHORS
 from trt_detector.models.checking.anchors import check_anchors
 from trt_detector.models.checking.forms import possible_forms
@@ -46,7 +45,6 @@ from trt_detector.models.heads.stock import StockHead
 from trt_detector.models.heads.tasks import SET_THE_TASK
 from trt_detector.models.labels import check_order, coco_labels, holds_coco_names
 from trt_detector.models.onnx.precision import to_float32
-from trt_detector.models.onnx.reading import metadata_of
 from trt_detector.models.onnx.session import Watcher
 from trt_detector.models.onnx.shapes import ImageInput
 from trt_detector.models.options import ModelOptions
@@ -90,14 +88,11 @@ def check_assumed_anchors(
     proto: onnx.ModelProto, image: ImageInput, head: Head, how: Preprocessing
 ) -> None:
     """Run `check_anchors` on the CPU, unless the same model has passed it before."""
-    is_stored = stored.KEY in metadata_of(proto)
 
     def check() -> bytes:
         try:
             run = Watcher(to_float32(proto), [output.name for output in head.outputs])
         except ModelError:
-            if is_stored:
-                return b"{}"
             raise ModelError(
                 "Its raw outputs do not say their anchors, and ONNX Runtime cannot run it to "
                 "confirm the standard ones.",
@@ -109,7 +104,7 @@ def check_assumed_anchors(
             scaled = (pixels - np.array(how.pixel_mean)) / how.pixel_std
             return candidates(head, run(image.from_nchw(scaled.transpose(2, 0, 1)[None])))
 
-        check_anchors(head, find, is_stored)
+        check_anchors(head, find)
         return b"{}"
 
     model = sha256(proto.SerializeToString(deterministic=True))
