@@ -176,3 +176,17 @@ def test_a_switch_needs_no_value(detect, bag):
         return len(detect(bag, *words, "--json", "--frames=1", *loose)[0]["boxes"])
 
     assert count("--agnostic-nms") == count("--agnostic_nms", "true") < count("--agnostic-nms=no")
+
+
+def test_two_cameras_on_one_topic_each_go_round_their_own_tiles(detect, tmp_path):
+    def boxes(*frame_ids):
+        folder = tmp_path / "".join(frame_ids)
+        folder.mkdir()
+        topics = {"/image_raw": RAW[:1] * 2 * len(frame_ids)}
+        bag = write_bag(folder, "sqlite3", topics, frame_ids=frame_ids)
+        frames = detect(bag, "--json", "--tiles=2x1", "--tiles-per-frame=1")
+        return [frame["boxes"] for frame in frames]
+
+    first, second = boxes("a")
+    assert first != second
+    assert boxes("a", "b") == [first, first, second, second]

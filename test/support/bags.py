@@ -11,7 +11,7 @@ STORAGES = ["sqlite3", "mcap", "ros1"]
 START_NS, PERIOD_NS, DELAY_NS = 1_700_000_000_123_456_789, 10**8, 7_000_000
 
 
-def write_bag(folder, storage, topics, compression="", stamps_ns=None):
+def write_bag(folder, storage, topics, compression="", stamps_ns=None, frame_ids=("eye",)):
     """`topics` holds lists: of `frames.encode`'s fields, of (format, bytes), or of strings.
 
     `compression` is file or message for ROS 2, storage for MCAP, and bz2 or lz4 for ROS 1.
@@ -29,9 +29,9 @@ def write_bag(folder, storage, topics, compression="", stamps_ns=None):
             {},
         )
 
-    def message(content, stamp_ns):
+    def message(content, stamp_ns, frame_id=""):
         stamp = store.types["builtin_interfaces/msg/Time"](*divmod(stamp_ns, 10**9))
-        header = store.types["std_msgs/msg/Header"](stamp=stamp, frame_id="eye", **numbering)
+        header = store.types["std_msgs/msg/Header"](stamp=stamp, frame_id=frame_id, **numbering)
         if isinstance(content, str):
             return store.types["std_msgs/msg/String"](content)
         if isinstance(content, tuple):
@@ -45,7 +45,9 @@ def write_bag(folder, storage, topics, compression="", stamps_ns=None):
             connection = writer.add_connection(topic, kind, typestore=store)
             for number, content in enumerate(contents):
                 taken = START_NS + number * PERIOD_NS
-                data = serialize(message(content, stamps_ns[number] if stamps_ns else taken), kind)
+                stamp_ns = stamps_ns[number] if stamps_ns else taken
+                frame_id = frame_ids[number % len(frame_ids)]
+                data = serialize(message(content, stamp_ns, frame_id), kind)
                 writer.write(connection, taken + DELAY_NS, data)
     return path
 

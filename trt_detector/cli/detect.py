@@ -90,8 +90,8 @@ def run(arguments: argparse.Namespace) -> None:
         progress, arrows = stack.enter_context(Progress(total, "frames")), Arrows()
         reading, told = _Reading(source, progress), set()
         frames = stack.enter_context(contextlib.closing(reading.frames()))
-        for stamped in itertools.islice(frames, arguments.frames):
-            result = process(stamped, detector, tracks)
+        for result in process(itertools.islice(frames, arguments.frames), detector, tracks):
+            stamped = result.stamped
             if tracks and (fault := tracks.fault()) and fault.name not in told:
                 told.add(fault.name)
                 progress.tell(str(fault))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Callable, Mapping
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from trt_detector.core.detections import Detections
 from trt_detector.detection.detector import Detector
 from trt_detector.media.stamped import StampedFrame
 from trt_detector.pipeline.arrival import Arrival
+from trt_detector.pipeline.per_camera import PerCamera
 
 if TYPE_CHECKING:  # It needs SciPy, which would slow the start of every command.
     from trt_detector.pipeline.positions.locator import Located
@@ -27,11 +29,22 @@ class FrameResult:
     located: Mapping[str, Located] | None = None  # by kind; None unless positions are asked for
 
 
-def process(stamped: StampedFrame, detector: Detector, tracks: TrackPipeline | None) -> FrameResult:
-    found = detector.detect(stamped.frame)
-    if tracks is None:
-        return FrameResult(stamped, found)
-    tracks.turns = detector.turns(stamped.frame.size_wh)
+def process(
+    frames: Iterable[StampedFrame], detector: Detector, tracks: TrackPipeline | None
+) -> Iterator[FrameResult]:
+    # Cameras that share a topic each go round their own tiles, as in the node.
+    counters: PerCamera[Iterator[int]] = PerCamera(itertools.count)
+    for stamped in frames:
+        turn = next(counters.of_frame(stamped.frame_id or "")[1])
+        (found,) = detector.run([detector.cameras.setup(None).job(stamped.frame, turn)])
+        if tracks is None:
+            yield FrameResult(stamped, found)
+        else:
+            tracks.turns = detector.turns(stamped.frame.size_wh)
+            yield _tracked(stamped, found, tracks)
+
+
+def _tracked(stamped: StampedFrame, found: Detections, tracks: TrackPipeline) -> FrameResult:
     # Only a bag's frames have a header. The others count by their time, which begins at zero.
     stamp_ns = 0 if stamped.frame_id is None else stamped.stamp_ns
     seconds = stamped.recorded_ns / 1e9
