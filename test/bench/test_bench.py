@@ -104,6 +104,17 @@ def test_the_floor_and_the_stages_go_through_the_view(bench, board, monkeypatch,
     assert "Leave out `rotation`" in refused["error"]
 
 
+def test_a_view_keeps_the_videos_size_and_the_loss_is_taken_through_it(tmp_path, capsys):
+    picture = np.pad(patch_scene(2)[0], [(0, 1024), (0, 0), (0, 0)])  # The patches become tiny.
+    video, roi = write_pictures(tmp_path / "frames", [picture] * 10), "0,0,128,64"
+    flags = ["--parts=detector", "--devices=cpu", "--seconds=0.02", "--json"]
+    model, out = save(raw_patch_finder(), tmp_path), str(tmp_path / "out")
+    assert main(["bench", model, "--video", video, "--roi", roi, "-o", out, *flags]) == 0
+    ours = json.loads(capsys.readouterr().out)["results"][0]
+    assert (ours["case"]["size"], ours["boxes_per_frame"]) == ([128, 1088], 2)
+    assert ours["loss_percent"] == 0
+
+
 def test_it_sweeps_each_dla_core_both_and_the_gpu(bench, board, emulated_gpu):
     rows = bench("--parts", "detector", "--batches", "1,2", "--streams", "1")["results"]
     ours = [row for row in rows if row["subject"] == "ours"]

@@ -13,6 +13,7 @@ from trt_detector.core.frame import Frame
 from trt_detector.detection.cpu import CpuBackend
 from trt_detector.detection.detector import Detector
 from trt_detector.detection.verify.loss import final_boxes, loss_of
+from trt_detector.detection.verify.seen_frames import as_seen, crop_in_turn
 from trt_detector.engines.engine_files import is_engine_file
 from trt_detector.media.samples import spread
 
@@ -37,7 +38,11 @@ class Accuracy:
 
     def _loss_percent(self, detector: Detector, bench: Bench, case: Case) -> float | None:
         chosen = spread(len(bench.pictures), _MOST_FRAMES)
-        frames = [Frame.from_array(bench.pictures[index]) for index in chosen]
+        view, input_wh = detector.settings.view, detector.model.input.size_wh
+        frames = [
+            as_seen(frame, view, crop_in_turn(frame, view, input_wh, turn))
+            for turn, frame in enumerate(Frame.from_array(bench.pictures[at]) for at in chosen)
+        ]
         if case.size not in self._expected and not is_engine_file(detector.settings.model):
             # A plugin's layer does not run on the CPU, and a board may lack ONNX Runtime.
             with contextlib.suppress(UsageError), CpuBackend(detector.model) as reference:

@@ -75,7 +75,10 @@ class BenchSettings(Settings):
         (1, 2), Several(Integer(1, 16)), "Detectors that work at once, on the GPU or the DLA."
     )
     sizes: tuple[tuple[int, int], ...] = option(
-        ((1280, 720),), Several(Size(32, 8192), "WIDTHxHEIGHT"), "The frames' sizes.", everyday=True
+        ((1280, 720),),
+        Several(Size(32, 8192), "WIDTHxHEIGHT"),
+        "The frames' sizes. With `video` and a view or an ignore mask, by default its own.",
+        everyday=True,
     )
     cameras: tuple[int, ...] = option(
         (1,), Several(Integer(1, 32)), "Cameras on one detector node, over ROS.", everyday=True

@@ -110,6 +110,12 @@ def run_cases(
         yield rows
 
 
+def own_size(video: str, how: DetectorSettings) -> tuple[int, int]:
+    with open_source(video, topic=how.bag_topic, image_bits=how.image_bits) as source:
+        height, width = next(source.pictures()).shape[:2]
+        return width, height
+
+
 def _load_frames(video: str, how: DetectorSettings, size_wh: tuple[int, int]) -> list[np.ndarray]:
     count = max(2, min(_MOST_FRAMES, _MOST_BYTES // (3 * size_wh[0] * size_wh[1])))
     with open_source(video, topic=how.bag_topic, image_bits=how.image_bits) as source:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 import logging
 import os
@@ -14,11 +15,12 @@ from trt_detector.bench.advice import parameter_file
 from trt_detector.bench.hardware import describe_hardware, usable_gpu
 from trt_detector.bench.results import Result
 from trt_detector.bench.settings import BenchSettings
-from trt_detector.bench.sweep import cases_of, run_cases
+from trt_detector.bench.sweep import cases_of, own_size, run_cases
 from trt_detector.cli.arguments import add_settings, given_settings
 from trt_detector.cli.output import format_table, print_json
 from trt_detector.core.errors import TrtDetectorError, UsageError
 from trt_detector.core.files import save_as, user_path
+from trt_detector.core.geometry.view import WHOLE
 from trt_detector.core.reporting.urls import without_secrets
 from trt_detector.detection.settings import DetectorSettings
 from trt_detector.engines.engine_files import is_engine_file
@@ -59,6 +61,9 @@ def run(arguments: argparse.Namespace) -> None:
             "Only a running detector node gathers frames from its camera.",
             "Set --calibration to a recording, such as that of --video.",
         )
+    if arguments.video and not arguments.sizes and (detector.view != WHOLE or detector.ignore_mask):
+        # A view is in the camera's own pixels, so resized frames would show another one.
+        settings = dataclasses.replace(settings, sizes=(own_size(settings.video, detector),))
     cases, gpu = list(cases_of(settings, detector)), usable_gpu(detector.cuda_binding)
     model, frames = map(without_secrets, (detector.model, settings.video))
     about = {"model": Path(model).name, "frames": frames, **describe_hardware(gpu)}
