@@ -109,7 +109,8 @@ def _open(name: str, size_wh: tuple[int, ...], rate: float, topic: str) -> Sourc
     if path.is_dir():
         if files := files_in(path, PICTURE_SUFFIXES):
             return Pictures(files, rate)
-        raise UsageError(f"{path} holds no picture ({' '.join(PICTURE_SUFFIXES)}).", _KINDS)
+        cause = f"{path} holds no picture ({' '.join(PICTURE_SUFFIXES)})"
+        raise UsageError(f"{cause}, and subfolders are not read.", _KINDS)
     if path.suffix.lower() in PICTURE_SUFFIXES:
         return Pictures([path], rate)
     if is_stored_frames(path):
