@@ -169,3 +169,21 @@ def test_a_view_that_does_not_suit_the_frame_is_an_error_for_its_camera_alone(de
     with pytest.raises(MisfitError, match="256x128 frame"):
         detector.detect(PICTURE, "rear")
     assert names(detector, "front") == ["red", "blue"]
+
+
+@pytest.mark.parametrize("own", [{"roi": "200,0,57,64"}, {"ignore_mask": np.eye(9)}])
+def test_a_change_that_does_not_suit_a_cameras_last_frame_keeps_the_old_view(detector, own):
+    assert names(detector, "rear") == ["blue"]
+    for change in ({"cameras": {"rear": own}}, own):
+        with pytest.raises(UsageError, match=r"Camera rear: .*256x128 frame"):
+            detector.update(**change)
+    assert names(detector, "rear") == ["blue"]
+
+
+@pytest.mark.parametrize("roi", ["0,0,128,128", "3,5,61,77"])
+def test_a_region_under_the_mask_is_not_an_empty_scene(detector, tmp_path, roi):
+    detector.update(ignore_mask=write_mask(tmp_path / "mask.png", slice(32)), roi=roi)
+    with pytest.raises(MisfitError, match="black all over the `roi`"):
+        detector.detect(PICTURE)
+    detector.update(roi="120,0,136,128")
+    assert names(detector) == ["blue"]

@@ -25,12 +25,20 @@ class CameraSetup(NamedTuple):
     view: View
     selection: Selection
 
+    @property
+    def limits(self) -> tuple[tuple[int, ...], IgnoreMask | None]:
+        return self.view.roi, self.selection.ignore_mask
+
+    def check_fits(self, size_wh: tuple[int, int]) -> None:
+        """Raise MisfitError unless the region and the mask suit such a frame."""
+        roi, mask = self.limits
+        if roi:
+            self.view.check(size_wh)
+        if mask:
+            mask.check_fits(size_wh, roi)
+
     def job(self, frame: Frame, turn: int = 0) -> Job:
-        """Raise MisfitError unless the region and the mask suit the frame."""
-        if self.view.roi:
-            self.view.check(frame.size_wh)
-        if self.selection.ignore_mask:
-            self.selection.ignore_mask.check_fits(frame.size_wh)
+        self.check_fits(frame.size_wh)
         return Job(frame, self.selection, self.view, turn)
 
 

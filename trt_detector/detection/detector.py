@@ -14,7 +14,7 @@ import numpy as np
 
 from trt_detector.core.closing import Closing
 from trt_detector.core.detections import Detections
-from trt_detector.core.errors import UsageError
+from trt_detector.core.errors import MisfitError, UsageError
 from trt_detector.core.frame import Frame, as_frame
 from trt_detector.detection.backend import Backend, Job
 from trt_detector.detection.camera_setups import CameraSetups, OwnValues, checked_own_values
@@ -82,6 +82,7 @@ class Detector(Closing):
         self._streams: dict[str | int, tuple[BitDepth, Iterator[int]]] = collections.defaultdict(
             lambda: (BitDepth(shared.image_bits, one_camera=False), itertools.count())
         )
+        self._sizes: dict[str, tuple[int, int]] = {}  # of each named camera's last frame
         for assumption in self.model.head.assumptions:
             log.warning("%s", assumption)
 
@@ -131,7 +132,10 @@ class Detector(Closing):
     def _job(self, image: Frame | np.ndarray, camera: str | None, place: int) -> Job:
         setup = self.cameras.setup(camera)
         bit_depth, turns = self._streams[place if camera is None else camera]
-        return setup.job(bit_depth.apply(as_frame(image)), next(turns))
+        frame = bit_depth.apply(as_frame(image))
+        if camera is not None:
+            self._sizes[camera] = frame.size_wh
+        return setup.job(frame, next(turns))
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
         """Work on frames that `cameras.setup(name).job` has given their settings."""
@@ -145,10 +149,18 @@ class Detector(Closing):
         """Change the thresholds, the classes or the view. If one is refused, none changes.
 
         `cameras={"rear": {"rotation": 180}}` changes one camera's own. None there returns it to
-        the shared value, and elsewhere to the default.
+        the shared value, and elsewhere to the default. A new `roi` or `ignore_mask` must suit
+        the last frame of each named camera that it reaches.
         """
         with self._updating:
-            self.cameras = self.cameras.changed(changes, cameras or {})
+            changed = self.cameras.changed(changes, cameras or {})
+            for name, size_wh in self._sizes.copy().items():
+                if changed.setup(name).limits != self.cameras.setup(name).limits:
+                    try:
+                        changed.setup(name).check_fits(size_wh)
+                    except MisfitError as error:
+                        raise UsageError(f"Camera {name}: {error.cause}", error.fix) from None
+            self.cameras = changed
 
     def close(self) -> None:
         """Wait for the frames in work, and free the device."""

@@ -6,7 +6,7 @@ import functools
 import io
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import cv2
 import numpy as np
@@ -18,6 +18,7 @@ from trt_detector.core.files import read_bytes, user_path
 from trt_detector.core.frame import check_size
 from trt_detector.core.geometry.boxes import areas, cell_grid, oriented_points
 from trt_detector.core.geometry.input_region import InputRegion
+from trt_detector.core.geometry.view import Crop
 from trt_detector.core.limits import MAX_FRAME_BYTES
 
 MOSTLY = 0.501  # A box that is just half black stays, however the sums are rounded.
@@ -61,7 +62,7 @@ class IgnoreMask:
             pixels, is_clear = pixels[..., :-1], pixels[..., -1] <= pixels[..., -1].max() / 2
         return cls(_watched_in(pixels, is_clear, "array"), "array")
 
-    def check_fits(self, source_wh: tuple[int, int]) -> None:
+    def check_fits(self, source_wh: tuple[int, int], roi: Sequence[int] = ()) -> None:
         if not self._has_aspect(*source_wh):
             is_turned = self._has_aspect(*source_wh[::-1])
             raise MisfitError(
@@ -70,6 +71,22 @@ class IgnoreMask:
                 "Draw it over a whole frame as the camera gives it"
                 + (", before any `rotation`." if is_turned else "."),
             )
+        if roi and self._covers(Crop(*roi), source_wh):
+            raise MisfitError(
+                f"The `ignore_mask` {self.name} is black all over the `roi` "
+                f"{','.join(map(str, roi))}, so nothing could be found.",
+                "Give both in the whole frame's pixels, as the camera sends it.",
+            )
+
+    def _covers(self, crop: Crop, source_wh: tuple[int, int]) -> bool:
+        """Tell whether all the cells that lie inside the crop are black."""
+        corners = np.reshape(crop.xyxy, (2, 2)) * (np.array(self.sums.shape[::-1]) - 1)
+        (left, top), (right, bottom) = -(-corners[0] // source_wh), corners[1] // source_wh
+        sums = self.sums[top : bottom + 1, left : right + 1]
+        if min(sums.shape) < 2:
+            return False
+        black = sums[-1, -1] - sums[-1, 0] - sums[0, -1] + sums[0, 0]
+        return bool(black == 255 * (len(sums) - 1) * (sums.shape[1] - 1))
 
     def _has_aspect(self, width: int, height: int) -> bool:
         tolerance = max(_ASPECT_TOLERANCE, 0.5 / min(self.size_wh))  # Its sides were rounded.
