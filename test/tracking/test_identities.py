@@ -150,6 +150,17 @@ def test_a_person_where_a_chair_was_is_not_called_a_chair(has_image, misses):
     assert (tracks.ids.tolist(), tracks.class_ids.tolist()) == ([2], [PERSON])
 
 
+@pytest.mark.parametrize(("speed", "expected"), [(10, [1]), (0, [2])])
+def test_new_looks_and_class_on_the_edge_keep_the_id_only_of_what_drives_out(speed, expected):
+    street = Street()
+    for frames_left in range(20, -1, -1):
+        left = 560 - speed * frames_left
+        colour, class_id = (RED, CAR) if frames_left else (BLUE, TRUCK)
+        box = [left, 20, min(left + 120, 640), 100], class_id, 0.9
+        tracks = street.report(box, image=np.full((120, 640, 3), colour, np.uint8))
+    assert tracks.ids.tolist() == expected
+
+
 def test_a_person_who_stops_before_a_chair_of_the_same_size_stays_in_sight():
     street, chair = Street(), ([200, 20, 240, 100], CHAIR, 0.9)
     for left in [*range(100, 200, 5), *[199] * 20]:

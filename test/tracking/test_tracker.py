@@ -267,6 +267,14 @@ def test_velocities_are_pixels_a_second_with_the_cameras_motion_in_them(has_flow
     )
 
 
+def test_a_new_track_learns_its_speed_from_the_flow_even_if_another_did_so_earlier():
+    tracker, plain = started(BOX, right_by(120)), field()
+    plain.vectors[:, 45:] = np.nan
+    tracker.advance(plain, 0.1)
+    tracks = tracker.advance(field(patches=[(right_by(120), (4, 0))]), 0.2)
+    np.testing.assert_allclose(tracks.velocities, [[0, 0], [40, 0]], atol=1)
+
+
 def test_a_box_stays_on_the_edge_while_its_object_comes_in():
     tracker = Tracker()
     tracker.advance(field(), 0)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from trt_detector.core.encodings import Family
+from trt_detector.core.encodings import ENCODINGS, Family
 from trt_detector.core.frame import Frame
 from trt_detector.imaging.bit_depth import bits_of
 from trt_detector.imaging.convert import to_bgr
@@ -23,6 +23,8 @@ def thumbnail(frame: Frame, pixels: int) -> np.ndarray:
     # Where neighbours share their colour, whole squares of four are kept.
     side = 1 if family in (Family.PACKED, Family.PACKED_16) else 2
     columns, rows = (int(each * scale) // side for each in frame.size_wh)
+    if frame.encoding is ENCODINGS["bgr8"]:
+        return cv2.resize(frame.samples(), (columns, rows), interpolation=cv2.INTER_NEAREST)
     across, down = frame.width // side, frame.height // side
 
     def pick(start: int, step: int) -> np.ndarray:

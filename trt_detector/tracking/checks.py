@@ -82,7 +82,14 @@ def sound_boxes(found: Detections) -> Detections:
     if found.xywhr is not None:
         fields["xywhr"] = _rows("xywhr", found.xywhr, (len(xyxy), 5))
         is_sound &= (np.abs(fields["xywhr"]) < _FARTHEST).all(axis=1)
-    return Detections(**fields)[is_sound.nonzero()[0]]
+    (sound,) = is_sound.nonzero()
+    return Detections(**{name: rows[sound] for name, rows in fields.items() if rows is not None})
+
+
+def any_inside(xyxy: np.ndarray, size_wh: tuple[int, int]) -> bool:
+    """Tell whether any box reaches into the frame. The first one nearly always does."""
+    width, height = size_wh
+    return any(x1 < width and y1 < height and x2 > 0 and y2 > 0 for x1, y1, x2, y2 in xyxy)
 
 
 def _rows(name: str, values: np.ndarray, shape: tuple[int | str, ...]) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -87,7 +87,8 @@ def thinned(field: FlowField) -> FlowField:
     """Return the field, on a coarser grid if a few seconds of it would take too much memory."""
     if field.vectors.size > 2 * _MOST_CELLS:
         return _every_nth(field, _MOST_CELLS)
-    return replace(field, vectors=np.ascontiguousarray(field.vectors, np.float32))
+    vectors = np.ascontiguousarray(field.vectors, np.float32)
+    return FlowField(vectors, field.step, field.size_wh, field.confidence)
 
 
 def _every_nth(field: FlowField, most_cells: int) -> FlowField:

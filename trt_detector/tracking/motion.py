@@ -14,7 +14,7 @@ from trt_detector.core.flow_field import LEAST_CONFIDENCE, FlowField
 from trt_detector.core.geometry.pixel_geometry import clip_boxes
 
 # The samples of a box, in widths and heights from its centre. Its rim is mostly background.
-_ACROSS, _DOWN = np.mgrid[-0.15:0.15:4j, -0.25:0.25:4j].reshape(2, -1, 1).astype(np.float32)
+_ACROSS, _DOWN = np.mgrid[-0.15:0.15:3j, -0.25:0.25:3j].reshape(2, -1, 1).astype(np.float32)
 _LEAST_BACKGROUND = 0.2  # of the probes. Less with known flow may be one object on a plain floor.
 _FEWEST_PROBES = 8
 _NOISE = 0.5  # pixels by which the vectors of one surface differ, at the least
@@ -57,17 +57,17 @@ class Background(NamedTuple):
         points, vectors = (x + 1j * y)[is_known], vectors[is_known]
         if len(points) < max(_LEAST_BACKGROUND * len(x), _FEWEST_PROBES):
             return cls()
-        twist, shift = 0j, complex(*_median(vectors.view(np.float32).reshape(-1, 2)))
+        twist, shift = 0j, complex(_median(vectors.real), _median(vectors.imag))
         vectors = vectors.astype(np.complex128)
         for _ in range(2):
             errors = abs(vectors - twist * points - shift)
             fits = errors <= 1.5 * _median(errors)
             z, moves = points[fits], vectors[fits]
-            middle = z.sum() / len(z)
+            middle = complex(z.sum()) / len(z)
             z -= middle
-            twist = np.vdot(z, moves) / np.vdot(z, z)
-            shift = moves.sum() / len(z) - twist * middle
-        return cls(complex(twist), complex(shift))
+            twist = complex(np.vdot(z, moves) / np.vdot(z, z))
+            shift = complex(moves.sum()) / len(z) - twist * middle
+        return cls(twist, shift)
 
     def at(self, points: np.ndarray) -> np.ndarray:
         return self.twist * points + self.shift
@@ -85,6 +85,10 @@ def centres(xyxy: np.ndarray) -> np.ndarray:
 def sizes(xyxy: np.ndarray) -> np.ndarray:
     corners = xyxy.view(np.complex128)
     return corners[..., 1] - corners[..., 0]
+
+
+def area(size: np.ndarray) -> np.ndarray:
+    return size.real * size.imag
 
 
 def moved(xyxy: np.ndarray, shifts: np.ndarray | float, wider: np.ndarray | float) -> np.ndarray:
@@ -140,11 +144,9 @@ def follow(
     has_evidence = np.logical_or.reduce(is_known)
     prior *= is_known | ~has_evidence
 
-    shifts = _median(own.real) + 1j * _median(own.imag)
-    for _ in range(2):
-        weights = prior * closeness(own - shifts, tolerance)
-        weights /= weights.sum(axis=0)
-        shifts = (own * weights).sum(axis=0)
+    weights = prior * closeness(own - (_median(own.real) + 1j * _median(own.imag)), tolerance)
+    weights /= weights.sum(axis=0)
+    shifts = (own * weights).sum(axis=0)
 
     # Believe only the stretch that both axes show. A stride or an occluder stretches one.
     errors, otherwise = (own - shifts) * weights, background.growth
@@ -164,7 +166,10 @@ def _stretch(
 
 
 def sample(field: FlowField, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the vectors of the cells that hold these points, and which of them are known."""
+    """Return the vectors of the cells that hold these points, and which of them are known.
+
+    An unknown one may be NaN.
+    """
     rows, columns = field.vectors.shape[:2]
     column = np.minimum((x / field.step).astype(np.intp), columns - 1)
     row = np.minimum((y / field.step).astype(np.intp), rows - 1)
@@ -173,13 +178,11 @@ def sample(field: FlowField, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, 
     is_known = abs(vectors) < 1e6
     if field.confidence is not None:
         is_known &= field.confidence.take(cells) >= LEAST_CONFIDENCE
-    return np.where(is_known, vectors, 0), is_known
+    return vectors, is_known
 
 
 def _median(values: np.ndarray) -> np.ndarray:
-    ordered = values.copy()
-    ordered.sort(axis=0)
-    return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) * 0.5
+    return np.sort(values, axis=0)[len(values) // 2]  # `np.median` takes several times as long.
 
 
 def closeness(errors: np.ndarray, tolerance: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from trt_detector.core.detections import Detections
 from trt_detector.tracking.evidence import appearance, uncertainty, votes
 from trt_detector.tracking.evidence.uncertainty import Guesses
 from trt_detector.tracking.matching import match, overlaps, pairs_within
-from trt_detector.tracking.motion import moved, shift_of
+from trt_detector.tracking.motion import moved, shift_of, sizes
 from trt_detector.tracking.shapes import Shapes
 
 _FACTS = np.dtype(
@@ -33,6 +33,7 @@ _FACTS = np.dtype(
         ("detected", np.float64, 4),  # its last detection's box
         ("score", np.float32),
         ("ballot", votes.BALLOT),
+        ("class_id", np.int32),  # the ballot's winner
         ("look", np.float32, appearance.LOOK_SIZE),
         ("look_weight", np.float32),  # how many clear views `look` is the mean of
         ("is_cut", np.bool_, 4),  # the sides of its last detection that lay on the frame's edge
@@ -52,6 +53,7 @@ _FIRM_LOOK = 0.5  # clear views after which a look counts half
 _CLEAR_LIKENESS, _PARTIAL_VIEW = 1.0, 4.0
 _STRAY_CLASS_SHARE = 0.15  # the chance of a class that a track has no votes for
 _LEAST_IOU_OF_STRAY_CLASS = 0.5
+_BRISK = 0.25  # of its diagonal in a second: an object that is faster is not standing
 _LONGEST_FLICKER = 1.0  # seconds in hiding, after which only its looks excuse another class
 _LEAST_EVIDENCE_OF_LOOKS, _JUST_NOW = -5.0, 0.5  # for a track in sight within so many seconds
 
@@ -95,18 +97,18 @@ class Objects:
         misses = self.facts["misses"]
         return (misses <= most_misses) & (self.facts["is_confirmed"] | (misses < _STEADY_HITS))
 
-    def guesses(self, followed: np.ndarray, coasted: np.ndarray, stamp: float) -> Guesses:
+    def guesses(self, xyxy: np.ndarray, stamp: float) -> Guesses:
         facts = self.facts
         seconds, hidden_seconds = stamp - facts["seen"], facts["missed"] - facts["seen"]
         covariance = uncertainty.grown(facts["covariance"], seconds)
-        return Guesses(followed, coasted, covariance, seconds, hidden_seconds)
+        return Guesses(xyxy, covariance, seconds, hidden_seconds)
 
     def own(self, followed: np.ndarray, found: Detections) -> np.ndarray:
         """Tell which boxes lie on a steady track of their own class."""
         facts = self.facts
         rows, columns = pairs_within(followed, found.xyxy)
         is_steady = (facts["hits"] >= _STEADY_HITS) & (facts["misses"] < _STEADY_HITS)
-        owns = is_steady[rows] & (votes.winners(facts["ballot"])[rows] == found.class_ids[columns])
+        owns = is_steady[rows] & (facts["class_id"][rows] == found.class_ids[columns])
         owns &= overlaps(followed[rows], found.xyxy[columns]) >= _LEAST_IOU_OF_STRAY_CLASS
         return np.bincount(columns, owns, len(found)) > 0
 
@@ -141,24 +143,28 @@ class Objects:
             if len(pairs := (is_unlike & is_hidden[rows]).nonzero()[0]):
                 velocities, xyxy = facts["velocity"], found.xyxy[columns[pairs]]
                 evidence[pairs[guesses.vanished_at(rows[pairs], velocities, xyxy)]] = -np.inf
-            # An object that is still coming into view changes its looks, and its class with them.
+            # The first few views of an object may each show another part of it.
             is_doubtful = (alike < -_DOUBT) & (weight >= _STEADY_HITS)
 
         # A class that is new to a track is a flicker only on the same spot, with the same looks.
         if len(stray := (share == 0).nonzero()[0]):
-            both = np.stack([guesses.followed[rows[stray]], guesses.coasted[rows[stray]]])
-            iou = overlaps(both, found.xyxy[columns[stray]]).max(axis=0)
-            evidence[stray[(iou < _LEAST_IOU_OF_STRAY_CLASS) | is_doubtful[stray]]] = -np.inf
+            tracks, boxes = rows[stray], columns[stray]
+            iou = overlaps(guesses.xyxy[:, tracks], found.xyxy[boxes]).max(axis=0)
+            # An object that crosses the view's edge changes its looks, and its class with them.
+            is_fast = abs(facts["velocity"][tracks]) > _BRISK * abs(sizes(found.xyxy[boxes]))
+            is_crossing = is_fast & seen.is_cut[boxes].any(axis=1)
+            is_other = (iou < _LEAST_IOU_OF_STRAY_CLASS) | (is_doubtful[stray] & ~is_crossing)
+            evidence[stray[is_other]] = -np.inf
         return match(rows, columns, evidence, is_hidden, np.minimum(facts["hits"], _FIRM_HITS))
 
     def correct(
         self, rows: np.ndarray, columns: np.ndarray, guesses: Guesses, seen: Sightings
     ) -> tuple[np.ndarray, np.ndarray]:
         """Learn these tracks' motion from their boxes, and return both new guesses at them."""
-        facts, coasted = self.facts, guesses.coasted.take(rows, axis=0)
+        facts, (followed, coasted) = self.facts, guesses.xyxy.take(rows, axis=1)
         xyxy, is_cut = seen.found.xyxy.take(columns, axis=0), seen.is_cut.take(columns, axis=0)
         facts["covariance"][rows], gains = uncertainty.corrected(guesses.covariance[rows])
-        boxes = uncertainty.blended(guesses.followed.take(rows, axis=0), xyxy, gains[:, 0])
+        boxes = uncertainty.blended(followed, xyxy, gains[:, 0])
         errors = shift_of(xyxy - coasted, is_cut)
         facts["velocity"][rows] += gains[:, 1] * errors
         facts["has_velocity"][rows] |= guesses.seconds[rows] > 0
@@ -197,9 +203,10 @@ class Objects:
         facts["hits"][rows] += 1
         facts["seen"][rows], facts["heard"][rows] = stamp, age
         facts["missed"] = np.where(facts["misses"], stamp, facts["seen"])
-        facts["detected"][rows], facts["score"][rows] = found.xyxy[columns], found.scores[columns]
+        class_ids, scores = found.class_ids[columns], found.scores[columns]
+        facts["detected"][rows], facts["score"][rows] = found.xyxy[columns], scores
         facts["is_cut"][rows] = seen.is_cut[columns]
-        votes.cast(facts["ballot"], rows, found.class_ids[columns], found.scores[columns])
+        facts["class_id"][rows] = votes.cast(facts["ballot"], rows, class_ids, scores)
         if seen.looks is not None:
             facts["look"][rows], facts["look_weight"][rows] = appearance.remembered(
                 facts["look"][rows],

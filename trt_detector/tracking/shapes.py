@@ -19,7 +19,7 @@ from trt_detector.core.geometry.pixel_geometry import clip_boxes, clip_points
 from trt_detector.core.masks import SIDE, Masks
 from trt_detector.tracking import meshes
 from trt_detector.tracking.history import Moment
-from trt_detector.tracking.motion import centres, closeness, sample, sizes
+from trt_detector.tracking.motion import area, centres, closeness, sample, sizes
 
 _BOX_FIELDS = ("xyxy", "scores", "class_ids")
 _REACH = 0.1  # of a box's diagonal: a part that moves further in a frame is likely another object
@@ -101,10 +101,10 @@ class Shapes:
             (width, height), x, y = after.field.size_wh, marks.real, marks.imag
             is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
             vectors, is_known = sample(after.field, x * is_inside, y * is_inside)
-            errors = vectors - moves
+            errors = np.where(is_known, vectors - moves, 0)
             weights = closeness(errors, (_REACH * abs(size[:, None])) ** 2)
-            area = (size.real * size.imag)[:, None]
-            detail = area / (area + (_RESOLVED * after.field.step) ** 2)
+            pixels = area(size)[:, None]
+            detail = pixels / (pixels + (_RESOLVED * after.field.step) ** 2)
             weights *= self._trust * (is_known & is_inside) * detail**2
             spin = _spin(marks, errors, weights, abs(size[:, None]))
             moves, errors = moves + spin, errors - spin

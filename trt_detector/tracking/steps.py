@@ -39,7 +39,7 @@ def carry(objects: Objects, before: Moment, after: Moment, view: np.ndarray | No
         if seconds > 0 and (is_new := is_known & ~facts["has_velocity"]).any():
             start = centres(before.followed)
             own = centres(after.followed) - start - background.at(start)
-            facts["velocity"][is_new], facts["has_velocity"] = own[is_new] / seconds, True
+            facts["velocity"][is_new], facts["has_velocity"][is_new] = own[is_new] / seconds, True
             facts["covariance"][is_new, 2] = FLOW_SPEED_VARIANCE
             expected = facts["velocity"] * seconds
     objects.shapes.carry(before, after)  # They must not stretch with a box at the edge.
@@ -67,10 +67,9 @@ def correct(
         found, covered = found[~is_repeat], covered[~is_repeat]
 
     share = (timing.stamp - start.stamp) / (following.stamp - start.stamp or 1)
-    followed, coasted, at_start = start.followed, start.coasted, found.xyxy
+    both, at_start = np.array([start.followed, start.coasted]), found.xyxy
     if share:
-        followed = followed + share * (following.followed - followed)
-        coasted = coasted + share * (following.coasted - coasted)
+        both += share * (np.array([following.followed, following.coasted]) - both)
         at_start = _taken_back(found.xyxy, following, share)
     looks = start.picture.looks(at_start) if start.picture and len(found) else None
     is_strong = found.scores >= np.float32(start_score)
@@ -79,10 +78,10 @@ def correct(
         covered = np.maximum(covered, _CUT_OFF * is_cut.any(axis=1))
     seen = Sightings(found, is_strong, is_cut, covered, looks, timing)
 
-    guesses = objects.guesses(_in_view(followed, view), _in_view(coasted, view), timing.stamp)
+    guesses = objects.guesses(_in_view(both, view), timing.stamp)
     rows, columns = objects.match(guesses, seen)
     corrected = objects.correct(rows, columns, guesses, seen)
-    for kept, then, new in zip((start.followed, start.coasted), (followed, coasted), corrected):
+    for kept, then, new in zip((start.followed, start.coasted), both, corrected):
         kept[rows] = new - (then - kept)[rows] if share else new
 
     if len(columns) < len(found):
@@ -102,7 +101,7 @@ def _in_view(xyxy: np.ndarray, view: np.ndarray | None) -> np.ndarray:
         return xyxy
     if ((cut := np.minimum(np.maximum(xyxy, view[_LOWS]), view[_HIGHS])) == xyxy).all():
         return cut
-    return np.where(areas(cut)[:, None] > 0, cut, xyxy)
+    return np.where(areas(cut)[..., None] > 0, cut, xyxy)
 
 
 def _first_velocities(xyxy: np.ndarray, moment: Moment) -> np.ndarray:

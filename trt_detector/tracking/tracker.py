@@ -13,17 +13,21 @@ import numpy as np
 from trt_detector.core.detections import Detections
 from trt_detector.core.flow_field import FlowField
 from trt_detector.core.frame import Frame, as_frame
-from trt_detector.core.geometry.boxes import areas
 from trt_detector.core.geometry.pixel_geometry import clip_boxes
 from trt_detector.imaging.bit_depth import BitDepth
 from trt_detector.tracking import steps
-from trt_detector.tracking.checks import checked_size, checked_stamp, checked_turns, sound_boxes
+from trt_detector.tracking.checks import (
+    any_inside,
+    checked_size,
+    checked_stamp,
+    checked_turns,
+    sound_boxes,
+)
 from trt_detector.tracking.clock import FIRST_WAIT, FrameClock, FrameInfo, Period, Tick
-from trt_detector.tracking.evidence import votes
 from trt_detector.tracking.evidence.appearance import Picture
 from trt_detector.tracking.history import History, Moment, thinned
 from trt_detector.tracking.matching import overlaps
-from trt_detector.tracking.motion import centres
+from trt_detector.tracking.motion import area, centres, sizes
 from trt_detector.tracking.mounting import Mounting
 from trt_detector.tracking.objects import Objects, Timing
 from trt_detector.tracking.settings import TrackerSettings
@@ -180,14 +184,14 @@ class Tracker:
         if self._size_wh is not None:
             xyxy = clip_boxes(whole, self._size_wh)
         shown = facts["is_confirmed"] & (facts["misses"] <= self.settings.track_shown_misses)
-        (rows,) = (shown & (areas(xyxy) > _LEAST_IN_VIEW * areas(whole))).nonzero()
+        (rows,) = (shown & (area(sizes(xyxy)) > _LEAST_IN_VIEW * area(sizes(whole)))).nonzero()
         xyxy, velocities = xyxy.take(rows, axis=0), facts["velocity"][rows]
         if len(rows) and (step := self._last_step):
             velocities += step.background.at(centres(xyxy)) / step.seconds
         columns = {
             "xyxy": xyxy.astype(np.float32),
             "scores": facts["score"][rows],
-            "class_ids": votes.winners(facts["ballot"])[rows],
+            "class_ids": facts["class_id"][rows],
             "ids": facts["id"][rows],
             "velocities": velocities.astype(np.complex64).view(np.float32).reshape(-1, 2),
             **self._objects.shapes.at(newest.marks, rows, self._size_wh),
@@ -246,7 +250,7 @@ class Tracker:
         if stamp < self.corrected_at or not self._history.covers(stamp):
             return False
         found = self._mounting.upright(found, size_wh and self._mounting.size(size_wh))
-        if len(found) and size_wh and not areas(clip_boxes(found.xyxy, size_wh)).any():
+        if len(found) and size_wh and not any_inside(found.xyxy, size_wh):
             self._refuse(Refusal(Unused.NO_SOUND_BOX, 0))  # They are of a larger picture.
             return True
         self._note_result(None)

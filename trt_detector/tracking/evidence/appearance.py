@@ -11,7 +11,7 @@ from trt_detector.core.frame import Frame
 from trt_detector.core.geometry.pixel_geometry import clip_boxes
 from trt_detector.imaging.thumbnail import thumbnail
 
-_PIXELS = 40_000
+_PIXELS = 20_000
 _BANDS, _BINS = 3, 16
 LOOK_SIZE = _BANDS * 3 * _BINS
 # The samples of a box, in widths and heights from its corner. Its rim is mostly background.
@@ -61,8 +61,7 @@ class Picture(NamedTuple):
         else:
             bins = cv2.LUT(cv2.cvtColor(bgr, cv2.COLOR_BGR2YCrCb), _BIN_OF_LEVEL)
         starts = (_BAND_STARTS + LOOK_SIZE * np.arange(len(xyxy))).repeat(3, axis=2)
-        slots = bins.reshape(_BANDS, -1, starts.shape[2]).astype(np.intp)
-        slots += starts
+        slots = bins.reshape(_BANDS, -1, starts.shape[2]) + starts
         looks = np.bincount(slots.ravel(), minlength=len(xyxy) * LOOK_SIZE).astype(np.float32)
         looks *= np.float32(1 / (3 * _SAMPLES))
         return looks.reshape(-1, LOOK_SIZE)
@@ -77,7 +76,7 @@ class Picture(NamedTuple):
 
 def evidence(looks: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return how strongly each pair of rows speaks for one object, or against it if negative."""
-    distance = 1 - np.einsum("ij->i", np.sqrt(looks * others))  # Hellinger's, squared
+    distance = 1 - np.sqrt(looks * others).sum(axis=1)  # Hellinger's, squared
     return _MOST_EVIDENCE * (1 - distance / _NEUTRAL_DISTANCE)
 
 

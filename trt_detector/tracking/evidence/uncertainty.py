@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trt_detector.tracking.motion import centres, moved, sizes
+from trt_detector.tracking.motion import area, centres, moved, sizes
 
 # Standard deviations. Those that grow are given after one second.
 _JITTER = 0.07  # of a detection's centre
@@ -34,23 +34,21 @@ FLOW_SPEED_VARIANCE = _FLOW_SPEED**2
 class Guesses(NamedTuple):
     """Where the tracks are expected at a result's stamp."""
 
-    followed: np.ndarray  # (N, 4): moved by the flow inside the box
-    coasted: np.ndarray  # (N, 4): moved with the background, and at its own steady speed
-    covariance: np.ndarray  # (N, 3) of `coasted`: place, place with velocity, velocity
+    xyxy: np.ndarray  # (2, N, 4): a `Moment`'s `followed` boxes, and its `coasted` ones
+    covariance: np.ndarray  # (N, 3) of the coasted box: place, place with velocity, velocity
     seconds: np.ndarray  # since the last detection
     hidden_seconds: np.ndarray  # from the last detection to the last result
 
     def regions(self) -> np.ndarray:
         """Return where the centre of each track's box may be, as (N, 4) corners."""
-        guesses = np.array([self.followed, self.coasted])
-        points = centres(guesses).view(np.float64).reshape(2, -1, 2)
+        points = centres(self.xyxy).view(np.float64).reshape(2, -1, 2)
         spread = 0.5 + _REACH * np.sqrt(self.covariance[:, 0] + _JITTER**2)
-        reach = (spread * _unit(sizes(self.coasted)))[:, None]
+        reach = (spread * _unit(sizes(self.xyxy[1])))[:, None]
         return np.concatenate([np.minimum(*points) - reach, np.maximum(*points) + reach], axis=1)
 
     def vanished_at(self, rows: np.ndarray, velocities: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
         """Tell for each of these tracks whether it stood still, or left from the box beside it."""
-        coasted, way = self.coasted[rows], (velocities * self.seconds)[rows]
+        coasted, way = self.xyxy[1, rows], (velocities * self.seconds)[rows]
         apart = np.minimum(abs(way), abs(centres(xyxy) - centres(coasted) + way))
         is_near = apart < _SAME_SPOT * _unit(sizes(coasted))
         return is_near & (self.hidden_seconds[rows] > _BLINK)
@@ -58,7 +56,7 @@ class Guesses(NamedTuple):
     def log_density(self, rows: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
         """Return how likely each of these tracks is to get the box beside it, by either guess."""
         seconds, hidden = self.seconds[rows], self.hidden_seconds[rows]
-        guesses = np.array([self.followed, self.coasted]).take(rows, axis=1)
+        guesses = self.xyxy.take(rows, axis=1)
         size, expected = sizes(xyxy), sizes(guesses)
         drift = _DRIFT**2 * seconds
         variance = np.array([_JITTER**2 + drift, self.covariance[rows, 0]]) + _JITTER**2
@@ -92,15 +90,13 @@ def corrected(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def blended(followed: np.ndarray, detected: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """Damp the detector's jitter with the flow's boxes, unless those have lost their objects."""
     apart = followed - detected
-    disagreement = (
-        np.einsum("ij,ij->i", apart, apart) / (_DISAGREEMENT * _unit(sizes(detected))) ** 2
-    )
+    disagreement = (apart**2).sum(axis=1) / (_DISAGREEMENT * _unit(sizes(detected))) ** 2
     kept = np.exp(-disagreement) * np.minimum((1 - gain) / _PLACE_KEPT, 1)
     return moved(detected, _PLACE_KEPT * kept * centres(apart), _SIZE_KEPT * kept * sizes(apart))
 
 
 def _unit(size: np.ndarray) -> np.ndarray:
-    return np.sqrt(size.real * size.imag) + _SMALLEST_SIZE
+    return np.sqrt(area(size)) + _SMALLEST_SIZE
 
 
 def _spread(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
