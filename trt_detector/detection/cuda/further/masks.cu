@@ -22,7 +22,8 @@ __device__ inline float prototype_at(const Tensor& maps, int channel, int y, int
 extern "C" __global__ void __launch_bounds__(PATCH_THREADS)
     make_masks(const Tensor* outputs, const Selection* selection, const int* kept_indices,
                Result* result) {
-  __shared__ float weights[PROTOTYPE_COUNT];
+  // The compiler reads four weights at once, which must not reach into `scores`.
+  __align__(16) __shared__ float weights[(PROTOTYPE_COUNT + 3) / 4 * 4];
   // The patches lie in the host's memory, where a few wide writes arrive sooner than many bytes.
   __shared__ uint8 scores[PATCH_THREADS];
   unsigned* patches = (unsigned*)selection->further_results;
