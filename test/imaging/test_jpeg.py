@@ -5,6 +5,7 @@ import functools
 import io
 import logging
 import queue
+import threading
 
 import cv2
 import numpy as np
@@ -263,3 +264,22 @@ def test_a_gap_gives_no_result_on_the_gpu_and_spoils_no_later_frame(gpu, interva
                 backend.detect(compressed_frame(content, "jpeg", lazily=True), BOTH_COLOURS)
             found = backend.detect(compressed_frame(whole, "jpeg", lazily=True), BOTH_COLOURS)
             np.testing.assert_allclose(found.xyxy[np.argsort(found.class_ids)], boxes)
+
+
+def test_the_search_for_gaps_runs_while_nvjpeg_decodes(emulated_gpu, monkeypatch):
+    both_have_begun, check = threading.Barrier(2, timeout=10), JpegFrame.check
+
+    def after_meeting(function):
+        def call(*arguments):
+            both_have_begun.wait()
+            return function(*arguments)
+
+        return call
+
+    monkeypatch.setattr(JpegFrame, "check", after_meeting(check))
+    picture, boxes = patch_scene(8)
+    with on_gpu(emulated_gpu) as backend:
+        decoder = type(emulated_gpu.open_jpeg_decoder(backend.stream.handle))
+        monkeypatch.setattr(decoder, "decode", after_meeting(decoder.decode))
+        found = backend.detect(lazy(picture), BOTH_COLOURS)
+    np.testing.assert_allclose(found.xyxy[np.argsort(found.class_ids)], boxes)

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, NamedTuple, Tuple
 
@@ -196,6 +197,7 @@ class FrameReader(Closing):
         self._room = _Room(stream)
         self._staging: Resource | None = None
         self._gatherer = Gatherer()
+        self._checker = ThreadPoolExecutor(1, "checking JPEGs")
         self._uploads.attach(self)
 
     @contextlib.contextmanager
@@ -222,19 +224,29 @@ class FrameReader(Closing):
         self._uploads.count += 1
         is_large = frame.width * frame.height >= _LEAST_NVJPEG_PIXELS
         if isinstance(frame, JpegFrame) and is_large and (decoder := self._jpeg_decoder):
-            memory, channels = room.of_size(_size_of(frame)), frame.step // frame.width
-            if decoder.decode(frame.content, frame.size_wh, channels, memory.address):
-                try:
-                    if frame.may_have_gaps:
-                        frame.check()  # while the GPU decodes
-                except FrameError:
-                    self.stream.synchronize()  # The decoder needs that before its next picture.
-                    raise
+            memory = room.of_size(_size_of(frame))
+            if self._decode(decoder, frame, memory):
                 return memory, frame
         frame = frame.reduced(most_reduction)
         memory = room.of_size(frame.data.size)
         self.stream.upload(memory, frame.data)
         return memory, frame
+
+    def _decode(self, decoder: JpegDecoder, frame: JpegFrame, memory: Buffer) -> bool:
+        """nvJPEG keeps this thread busy, so another looks for lost bytes meanwhile."""
+        finish_check: Callable[[], None] = frame.check
+        if frame.may_have_gaps:
+            with contextlib.suppress(RuntimeError):  # It refuses once the main thread has ended.
+                finish_check = self._checker.submit(frame.check).result
+        channels = frame.step // frame.width
+        is_decoded = decoder.decode(frame.content, frame.size_wh, channels, memory.address)
+        try:
+            if frame.may_have_gaps:
+                finish_check()
+        except FrameError:
+            self.stream.synchronize()  # The decoder needs that before its next picture.
+            raise
+        return is_decoded
 
     @functools.cached_property
     def _jpeg_decoder(self) -> JpegDecoder | None:
@@ -300,4 +312,5 @@ class FrameReader(Closing):
 
     def close(self) -> None:
         self._gatherer.close()
+        self._checker.shutdown()
         self._uploads.detach(self)
