@@ -187,9 +187,10 @@ def test_the_gpu_and_the_cpu_turn_and_crop_every_encoding_alike(gpu):
     ("encoding", "roi", "size"),
     [
         ("bgr8", (0, 65, 256, 192), 48 * 2 * 256 * 3),  # two rows of every four
-        ("bgr8", (33, 65, 64, 64), 64 * 64 * 3),
-        ("nv12", (33, 65, 64, 64), 70 * 70 * 3 // 2),
-        ("bayer_rggb8", (32, 64, 64, 64), 68 * 68),
+        ("bgr8", (32, 65, 64, 64), 64 * 64 * 3),
+        ("bgr8", (33, 65, 64, 64), 80 * 64 * 3),  # whole runs of 16 columns
+        ("nv12", (33, 65, 64, 64), 96 * 70 * 3 // 2),
+        ("bayer_rggb8", (32, 64, 64, 64), 96 * 68),
     ],
 )
 def test_only_a_regions_bytes_are_uploaded(emulated_gpu, encoding, roi, size):

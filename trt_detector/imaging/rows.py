@@ -5,6 +5,7 @@ From 1080p to 640x360 that is one row in three.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ from trt_detector.core.geometry.view import Crop
 
 _LARGEST_SHARE = 0.8  # Above it, gathering rows takes longer than uploading them all.
 _NEIGHBOURS = 2  # A Bayer or YUV pixel is made from others up to this far away.
+_COLUMN_GRAIN = 16  # Rows of other lengths go up more slowly.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +61,17 @@ def _rows_between(
 
 
 def window_around(frame: Frame, crop: Crop) -> Crop:
-    """Return the rectangle that a crop's colours come from. It begins on even pixels."""
-    if frame.encoding.family in (Family.PACKED, Family.PACKED_16):
-        return crop
-    left, top = (max(edge - _NEIGHBOURS, 0) & ~1 for edge in crop[:2])
-    right = min((crop.x + crop.width + _NEIGHBOURS + 1) & ~1, frame.width)
-    bottom = min((crop.y + crop.height + _NEIGHBOURS + 1) & ~1, frame.height)
-    return Crop(left, top, right - left, bottom - top)
+    """Return a rectangle that holds what a crop's colours come from, in the frame's pattern."""
+    is_packed = frame.encoding.family in (Family.PACKED, Family.PACKED_16)
+    margin, row_grain = (0, 1) if is_packed else (_NEIGHBOURS, 2)
+    x, width = _span_around(crop.x, crop.width, margin, _COLUMN_GRAIN, frame.width)
+    y, height = _span_around(crop.y, crop.height, margin, row_grain, frame.height)
+    return Crop(x, y, width, height)
+
+
+def _span_around(start: int, length: int, margin: int, grain: int, side: int) -> tuple[int, int]:
+    first = max(start - margin, 0) // grain * grain
+    return first, min(math.ceil((start + length + margin) / grain) * grain, side) - first
 
 
 def planes_of(frame: Frame, window: Crop) -> list[np.ndarray]:
