@@ -150,15 +150,27 @@ def test_a_person_where_a_chair_was_is_not_called_a_chair(has_image, misses):
     assert (tracks.ids.tolist(), tracks.class_ids.tolist()) == ([2], [PERSON])
 
 
-@pytest.mark.parametrize(("speed", "expected"), [(10, [1]), (0, [2])])
-def test_new_looks_and_class_on_the_edge_keep_the_id_only_of_what_drives_out(speed, expected):
+@pytest.mark.parametrize(
+    ("end", "bottom", "speed", "misses", "expected"),
+    [
+        pytest.param(560, 100, 10, 0, 1, id="drives out"),
+        pytest.param(560, 100, 10, 7, 2, id="was lost before"),
+        pytest.param(560, 100, 0, 0, 2, id="stands on the edge"),
+        pytest.param(400, 120, 10, 0, 2, id="drives along the edge"),
+        pytest.param(400, 100, 10, 0, 2, id="drives in full view"),
+    ],
+)
+def test_new_looks_and_class_keep_the_id_only_of_what_crosses_the_edge(
+    end, bottom, speed, misses, expected
+):
     street = Street()
     for frames_left in range(20, -1, -1):
-        left = 560 - speed * frames_left
+        left = end - speed * frames_left
         colour, class_id = (RED, CAR) if frames_left else (BLUE, TRUCK)
-        box = [left, 20, min(left + 120, 640), 100], class_id, 0.9
-        tracks = street.report(box, image=np.full((120, 640, 3), colour, np.uint8))
-    assert tracks.ids.tolist() == expected
+        box = [left, 20, min(left + 120, 640), bottom], class_id, 0.9
+        boxes = [] if 0 < frames_left <= misses else [box]
+        tracks = street.report(*boxes, image=np.full((120, 640, 3), colour, np.uint8))
+    assert tracks.ids.tolist() == [expected]
 
 
 def test_a_person_who_stops_before_a_chair_of_the_same_size_stays_in_sight():

@@ -65,6 +65,11 @@ def test_shapes_go_to_the_newest_frame_however_late_their_result(late, stamp):
     np.testing.assert_allclose(tracks.keypoints[0, :, 2], [0.9, 0.8, 0.7])
 
 
+def test_a_keypoint_without_flow_moves_with_its_object():
+    tracks = carried(figure(), lambda z: np.where(z.imag < 80, np.nan, z + 4), 2)
+    np.testing.assert_allclose(joints(tracks), JOINTS + 8, atol=0.01)
+
+
 def test_shapes_come_after_a_time_with_no_tracks():
     tracker = Tracker()
     for frame, count in enumerate([0, 0, 1]):

@@ -151,8 +151,10 @@ class Objects:
             tracks, boxes = rows[stray], columns[stray]
             iou = overlaps(guesses.xyxy[:, tracks], found.xyxy[boxes]).max(axis=0)
             # An object that crosses the view's edge changes its looks, and its class with them.
-            is_fast = abs(facts["velocity"][tracks]) > _BRISK * abs(sizes(found.xyxy[boxes]))
-            is_crossing = is_fast & seen.is_cut[boxes].any(axis=1)
+            speeds = np.tile(abs(facts["velocity"][tracks].view(np.float64).reshape(-1, 2)), 2)
+            is_fast = speeds > _BRISK * abs(sizes(found.xyxy[boxes]))[:, None]  # across each side
+            is_crossing = (is_fast & seen.is_cut[boxes]).any(axis=1)
+            is_crossing &= guesses.hidden_seconds[tracks] < _JUST_NOW
             is_other = (iou < _LEAST_IOU_OF_STRAY_CLASS) | (is_doubtful[stray] & ~is_crossing)
             evidence[stray[is_other]] = -np.inf
         return match(rows, columns, evidence, is_hidden, np.minimum(facts["hits"], _FIRM_HITS))
