@@ -6,6 +6,7 @@ import io
 import logging
 import queue
 import threading
+from concurrent.futures import thread
 
 import cv2
 import numpy as np
@@ -249,8 +250,7 @@ def test_a_whole_jpeg_of_any_size_passes_even_if_it_ends_in_grey(kind):
         picture[random.integers(height) :] = 128
         content = saved(picture, **KINDS[kind]) + bytes(width % 3)
         frame = compressed_frame(content, "jpeg", lazily=True)
-        if isinstance(frame, JpegFrame):
-            frame.check()
+        assert not (isinstance(frame, JpegFrame) and frame.has_gaps())
         assert to_bgr(frame).shape == picture.shape
 
 
@@ -267,7 +267,7 @@ def test_a_gap_gives_no_result_on_the_gpu_and_spoils_no_later_frame(gpu, interva
 
 
 def test_the_search_for_gaps_runs_while_nvjpeg_decodes(emulated_gpu, monkeypatch):
-    both_have_begun, check = threading.Barrier(2, timeout=10), JpegFrame.check
+    both_have_begun, others = threading.Barrier(2, timeout=10), set(threading.enumerate())
 
     def after_meeting(function):
         def call(*arguments):
@@ -276,10 +276,21 @@ def test_the_search_for_gaps_runs_while_nvjpeg_decodes(emulated_gpu, monkeypatch
 
         return call
 
-    monkeypatch.setattr(JpegFrame, "check", after_meeting(check))
+    monkeypatch.setattr(JpegFrame, "has_gaps", after_meeting(JpegFrame.has_gaps))
     picture, boxes = patch_scene(8)
     with on_gpu(emulated_gpu) as backend:
         decoder = type(emulated_gpu.open_jpeg_decoder(backend.stream.handle))
         monkeypatch.setattr(decoder, "decode", after_meeting(decoder.decode))
         found = backend.detect(lazy(picture), BOTH_COLOURS)
     np.testing.assert_allclose(found.xyxy[np.argsort(found.class_ids)], boxes)
+    assert set(threading.enumerate()) <= others
+
+
+def test_gaps_are_found_after_the_main_thread_has_ended(emulated_gpu, monkeypatch):
+    whole = encoded(patch_scene(8)[0])
+    with on_gpu(emulated_gpu) as backend:
+        monkeypatch.setattr(thread, "_shutdown", True)  # as Python sets it then
+        assert len(backend.detect(compressed_frame(whole, "jpeg", lazily=True), BOTH_COLOURS)) == 2
+        content = next(iter(with_gaps(whole)))
+        with pytest.raises(FrameError, match="damaged"):
+            backend.detect(compressed_frame(content, "jpeg", lazily=True), BOTH_COLOURS)

@@ -62,10 +62,9 @@ class JpegFrame(Frame):
                 self._decoded[by] = self._decode(by)
             return self._decoded[by]
 
-    def check(self, pixels: np.ndarray | None = None) -> None:
-        """Raise FrameError if bytes were lost inside it, which no decoder reports."""
-        if not self._decoded and scan_is_short(self.content, pixels):
-            raise damaged_picture(self.content)
+    def has_gaps(self, pixels: np.ndarray | None = None) -> bool:
+        """Tell whether bytes were lost inside it, which no decoder reports."""
+        return not self._decoded and scan_is_short(self.content, pixels)
 
     def keep(self, pixels: np.ndarray) -> None:
         vars(self).update(from_the_gpu=Frame(pixels, *self.size_wh, self.step, self.encoding))
@@ -76,7 +75,6 @@ class JpegFrame(Frame):
         with contextlib.suppress(cv2.error):
             pixels = cv2.imdecode(np.frombuffer(self.content, np.uint8), flags)
         width, height = self.width // by, self.height // by
-        if pixels is None or pixels.shape[:2] != (height, width):
+        if pixels is None or pixels.shape[:2] != (height, width) or self.has_gaps(pixels):
             raise damaged_picture(self.content)
-        self.check(pixels)
         return Frame.from_buffer(pixels, width, height, self._name)

@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Tuple
 import numpy as np
 
 from trt_detector.core.closing import Closing
-from trt_detector.core.errors import FrameError, GpuError
+from trt_detector.core.errors import GpuError
 from trt_detector.core.frame import Frame
 from trt_detector.core.geometry.view import Crop
 from trt_detector.gpu.binding import Resource
@@ -24,7 +24,7 @@ from trt_detector.gpu.record import DeviceRecord
 from trt_detector.gpu.stream import Buffer, Stream
 from trt_detector.imaging.bit_depth import bits_of
 from trt_detector.imaging.gathering import Gatherer
-from trt_detector.imaging.jpeg import JpegFrame
+from trt_detector.imaging.jpeg import JpegFrame, damaged_picture
 from trt_detector.imaging.rows import Rows, planes_of, rows_read, window_around
 
 FRAME_VIEW: list[tuple[Any, ...]] = [
@@ -234,19 +234,17 @@ class FrameReader(Closing):
 
     def _decode(self, decoder: JpegDecoder, frame: JpegFrame, memory: Buffer) -> bool:
         """nvJPEG keeps this thread busy, so another looks for lost bytes meanwhile."""
-        finish_check: Callable[[], None] = frame.check
+        has_gaps: Callable[[], bool] = frame.has_gaps
         if frame.may_have_gaps:
             with contextlib.suppress(RuntimeError):  # It refuses once the main thread has ended.
-                finish_check = self._checker.submit(frame.check).result
+                has_gaps = self._checker.submit(frame.has_gaps).result
         channels = frame.step // frame.width
-        is_decoded = decoder.decode(frame.content, frame.size_wh, channels, memory.address)
-        try:
-            if frame.may_have_gaps:
-                finish_check()
-        except FrameError:
+        if not decoder.decode(frame.content, frame.size_wh, channels, memory.address):
+            return False
+        if frame.may_have_gaps and has_gaps():
             self.stream.synchronize()  # The decoder needs that before its next picture.
-            raise
-        return is_decoded
+            raise damaged_picture(frame.content)
+        return True
 
     @functools.cached_property
     def _jpeg_decoder(self) -> JpegDecoder | None:
