@@ -173,6 +173,16 @@ def test_new_looks_and_class_keep_the_id_only_of_what_crosses_the_edge(
     assert tracks.ids.tolist() == [expected]
 
 
+def test_without_looks_a_new_class_on_the_edge_takes_no_id_of_what_hid_long_ago():
+    street = Street()
+    street.report(image=np.zeros((120, 640, 3), np.uint8))  # It tells where the edge is.
+    for left in range(260, 440, 10):
+        street.report(([left, 20, left + 120, 100], CAR, 0.9))
+    for _ in range(12):
+        street.report()
+    assert street.report(([560, 20, 640, 100], TRUCK, 0.9)).ids.tolist() == [2]
+
+
 def test_a_person_who_stops_before_a_chair_of_the_same_size_stays_in_sight():
     street, chair = Street(), ([200, 20, 240, 100], CHAIR, 0.9)
     for left in [*range(100, 200, 5), *[199] * 20]:
