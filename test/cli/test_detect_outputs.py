@@ -152,11 +152,15 @@ def test_a_damaged_video_is_done_to_its_end(detect, tmp_path):
 
 def test_frames_lost_from_a_raw_stream_are_an_error(detect, tmp_path):
     """It has no container, no length and no times, so only the decoder can tell."""
-    random = np.random.default_rng(0)
-    clip = write_video(tmp_path / "a.m2v", random.integers(0, 256, (30, 64, 64, 3), np.uint8))
-    assert len(json.loads(detect(clip, "--json").out)["frames"]) == 30
-    printed = detect(erase(clip, 0.4, 0.6), "--json", status=2)
-    assert 15 < len(json.loads(printed.out)["frames"]) < 30
+    # It is long enough to go on after the damage, also where OpenCV hides the key frames.
+    noise = np.random.default_rng(0).integers(0, 256, (340, 64, 64, 3), np.uint8)
+    clip = write_video(tmp_path / "a.m2v", noise)
+    assert len(json.loads(detect(clip, "--json").out)["frames"]) == 340
+    printed = detect(erase(clip, 0.1, 0.12), "--json", status=2)
+    numbers = [int(each["frame"]) for each in json.loads(printed.out)["frames"]]
+    assert numbers[0] == 0
+    assert len(numbers) < numbers[-1]
+    assert 330 < numbers[-1] < 339
     assert "the picture is damaged near" in printed.err
 
 
