@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from trt_detector.core.closing import Closing
+from trt_detector.imaging.helper_thread import HelperThread
 
 _LEAST_SHARED_BYTES = 2 << 20  # Below it, waking a thread takes as long as its half.
 _LEAST_CORES = 4
 
 
 class Gatherer(Closing):
-    """Gives half of a large copy to a helper thread, which starts when it is first needed."""
+    """Gives half of a large copy to a helper thread."""
 
     def __init__(self) -> None:
         self._has_spare_core = len(os.sched_getaffinity(0)) >= _LEAST_CORES
-        self._helper = ThreadPoolExecutor(1, "gathering rows")
+        self._helper = HelperThread("gathering rows")
 
     def gather(self, table: np.ndarray, indices: np.ndarray, out: np.ndarray) -> None:
         """Set `out` to `table[indices]`."""
@@ -27,15 +26,13 @@ class Gatherer(Closing):
         def copy(rows: slice) -> None:
             table.take(indices[rows], 0, out[rows], "clip")  # The default mode copies twice.
 
-        half, helping = len(out) // 2, None
         if self._has_spare_core and out.nbytes >= _LEAST_SHARED_BYTES:
-            with contextlib.suppress(RuntimeError):  # It refuses once the main thread has ended.
-                helping = self._helper.submit(copy, slice(half, None))
-        copy(slice(half))
-        if helping is None or helping.cancel():  # On a busy machine, the helper has not begun.
-            copy(slice(half, None))
+            half = len(out) // 2
+            finish = self._helper.begin(lambda: copy(slice(half, None)))
+            copy(slice(half))
+            finish()
         else:
-            helping.result()
+            copy(slice(None))
 
     def close(self) -> None:
-        self._helper.shutdown()
+        self._helper.close()

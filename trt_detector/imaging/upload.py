@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, NamedTuple, Tuple
 
@@ -24,6 +23,7 @@ from trt_detector.gpu.record import DeviceRecord
 from trt_detector.gpu.stream import Buffer, Stream
 from trt_detector.imaging.bit_depth import bits_of
 from trt_detector.imaging.gathering import Gatherer
+from trt_detector.imaging.helper_thread import HelperThread
 from trt_detector.imaging.jpeg import JpegFrame, damaged_picture
 from trt_detector.imaging.rows import Rows, planes_of, rows_read, window_around
 
@@ -197,7 +197,7 @@ class FrameReader(Closing):
         self._room = _Room(stream)
         self._staging: Resource | None = None
         self._gatherer = Gatherer()
-        self._checker = ThreadPoolExecutor(1, "checking JPEGs")
+        self._checker = HelperThread("checking JPEGs")
         self._uploads.attach(self)
 
     @contextlib.contextmanager
@@ -233,15 +233,13 @@ class FrameReader(Closing):
         return memory, frame
 
     def _decode(self, decoder: JpegDecoder, frame: JpegFrame, memory: Buffer) -> bool:
-        """nvJPEG keeps this thread busy, so another looks for lost bytes meanwhile."""
-        has_gaps: Callable[[], bool] = frame.has_gaps
-        if frame.may_have_gaps:
-            with contextlib.suppress(RuntimeError):  # It refuses once the main thread has ended.
-                has_gaps = self._checker.submit(frame.has_gaps).result
+        """Return False if nvJPEG declines the picture. Raise FrameError if it lost bytes."""
+        # nvJPEG keeps this thread busy, so another looks for those meanwhile.
+        has_gaps = self._checker.begin(frame.has_gaps) if frame.may_have_gaps else None
         channels = frame.step // frame.width
         if not decoder.decode(frame.content, frame.size_wh, channels, memory.address):
             return False
-        if frame.may_have_gaps and has_gaps():
+        if has_gaps is not None and has_gaps():
             self.stream.synchronize()  # The decoder needs that before its next picture.
             raise damaged_picture(frame.content)
         return True
@@ -310,5 +308,5 @@ class FrameReader(Closing):
 
     def close(self) -> None:
         self._gatherer.close()
-        self._checker.shutdown()
+        self._checker.close()
         self._uploads.detach(self)
