@@ -17,7 +17,7 @@ from trt_detector.core.geometry.view import Crop
 
 _LARGEST_SHARE = 0.8  # Above it, gathering rows takes longer than uploading them all.
 _NEIGHBOURS = 2  # A Bayer or YUV pixel is made from others up to this far away.
-_COLUMN_GRAIN = 16  # Rows of other lengths go up more slowly.
+_COLUMN_GRAIN = 16  # Uploads are quicker in whole runs of this. Bayer and YUV need it even.
 
 
 @dataclass(frozen=True, eq=False)

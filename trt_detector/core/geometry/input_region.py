@@ -69,8 +69,7 @@ class InputRegion:
     def _boxes_to_source(self, found: Detections) -> Detections:
         """A shortcut for plain boxes, which turns, scales and moves them in one step."""
         sides, origin, scale, low, high = self._way_back_for_boxes
-        xyxy = found.xyxy.take(sides, axis=1) if self.quarters else found.xyxy
-        xyxy = (xyxy - origin) * scale + low
+        xyxy = (found.xyxy.take(sides, axis=1) - origin) * scale + low
         np.minimum(np.maximum(xyxy, low, out=xyxy), high, out=xyxy)
         found = Detections(xyxy, found.scores, found.class_ids)
         has_extent = xyxy[:, 2:] > xyxy[:, :2]
