@@ -159,7 +159,7 @@ def test_frames_lost_from_a_raw_stream_are_an_error(detect, tmp_path):
     printed = detect(erase(clip, 0.1, 0.12), "--json", status=2)
     numbers = [int(each["frame"]) for each in json.loads(printed.out)["frames"]]
     assert numbers[0] == 0
-    assert len(numbers) < numbers[-1]
+    assert (280 if hasattr(cv2, "CAP_PROP_FRAME_TYPE") else 50) < len(numbers) < numbers[-1]
     assert 330 < numbers[-1] < 339
     assert "the picture is damaged near" in printed.err
 
